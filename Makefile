@@ -1,0 +1,48 @@
+PYTHON ?= python3
+UV_VERSION = 0.13.15
+BIN = .venv/bin
+UV = $(BIN)/uv
+LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
+
+.PHONY: demo test test-real test-install lint bench lock
+
+demo: .venv/ready
+	$(BIN)/coretally demo
+
+test: .venv/ready .tools/emulator/ready
+	$(BIN)/pytest $(ARGS)
+
+# Needs root. Installs Slurm and MariaDB with apt-get if they are missing.
+test-real: .venv/ready .tools/emulator/ready
+	tests/real/install-slurm.sh
+	$(BIN)/pytest -m real $(ARGS)
+
+test-install: .venv/ready
+	$(BIN)/pytest -m install $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/ready
+	$(BIN)/python -m benchmarks.slurm $(ARGS)
+
+lock: $(UV)
+	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(LOCK) --python-version 3.13 requirements/emulator.in -o requirements/emulator.txt
+
+$(UV):
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coretally needs Python 3.11 or later; set PYTHON")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==$(UV_VERSION)
+
+.venv/ready: pyproject.toml requirements/dev.txt | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements/dev.txt
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	touch $@
+
+.tools/emulator/ready: requirements/emulator.txt tests/support/install-emulator.sh | $(UV)
+	tests/support/install-emulator.sh $(UV) .tools/emulator
+	touch $@

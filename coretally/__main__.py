@@ -1,0 +1,3 @@
+from coretally._cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Apache Kafka as a child process, for deployments that configure no broker."""

@@ -1,0 +1,25 @@
+"""Errors, sorted by the response that they need. The message is meant for the operator."""
+
+
+class CoretallyError(Exception):
+    """The work failed, and may succeed if it is started again."""
+
+    exit_status = 1
+
+
+class TransientError(CoretallyError):
+    """Another system is unavailable. A long-running stage waits and tries again."""
+
+
+class SetupError(CoretallyError):
+    """The call, the settings or the stored data need an operator. Starting again will not help."""
+
+    exit_status = 2
+
+
+class InputError(SetupError):
+    """A file cannot be read as a whole."""
+
+
+class BadDataError(CoretallyError):
+    """One row or message cannot be read. It is set aside with this reason, and the rest go on."""

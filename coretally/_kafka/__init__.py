@@ -1,0 +1,1 @@
+"""What every stage shares about Kafka: connections, topics and whole-topic reads."""

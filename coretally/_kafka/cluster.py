@@ -1,0 +1,199 @@
+"""One deployment's way into Kafka: clients with safe settings, and the admin calls that stages share."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from coretally._config import KafkaSettings
+from coretally._errors import SetupError, TransientError
+from coretally._kafka.topics import Topics
+
+T = TypeVar("T")
+
+REQUEST_SECONDS = 30
+_CONNECT_SECONDS = 10
+_NOT_YET = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+)
+
+
+class TopicInfo(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Cluster:
+    def __init__(self, settings: KafkaSettings, address: str) -> None:
+        self.settings, self.address = settings, address
+        self.topics = Topics(settings.prefix)
+        self._last_error: KafkaError | None = None
+        self._common: dict[str, Any] = {
+            "bootstrap.servers": address,
+            "client.id": "coretally",
+            "security.protocol": ("SASL_" if settings.username else "") + ("SSL" if settings.tls else "PLAINTEXT"),
+            "retry.backoff.ms": 10,
+            "reconnect.backoff.max.ms": 2000,
+            "enable.metrics.push": False,
+            "logger": logging.getLogger("librdkafka"),
+            "log_level": 2,  # anything milder also reaches error_cb or the caller
+            "error_cb": self._note_error,
+        }
+        if settings.ca_file:
+            if not settings.ca_file.is_file():
+                raise SetupError(f"kafka.ca_file: {settings.ca_file} does not exist")
+            self._common["ssl.ca.location"] = str(settings.ca_file)
+        if password := settings.password():
+            self._common |= {
+                "sasl.mechanism": "SCRAM-SHA-512",
+                "sasl.username": settings.username,
+                "sasl.password": password.get_secret_value(),
+            }
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+    def explain(self, failure: object) -> str:
+        """A refused login or connection shows only as a time-out, so add what the client last reported."""
+        if isinstance(failure, KafkaException) and failure.args:
+            failure = failure.args[0]
+        text = failure.str() if isinstance(failure, KafkaError) else str(failure)
+        cause, self._last_error = self._last_error, None
+        return f"Kafka at {self.address}: {text}" + (f" ({cause.str()})" if cause else "")
+
+    def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
+        return Producer(
+            self._common
+            | {
+                "enable.idempotence": True,
+                "partitioner": "murmur2_random",
+                "compression.type": "lz4",
+                "linger.ms": 20,
+                "queue.buffering.max.kbytes": 32 << 10,
+                "message.timeout.ms": 2 * REQUEST_SECONDS * 1000,
+                **(extra or {}),
+            }
+        )
+
+    def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
+        """Reads committed data only, commits nothing by itself, and fails if its next offset has expired."""
+        session_ms = int(self.settings.session_timeout * 1000)
+        return Consumer(
+            self._common
+            | {
+                "group.id": group,
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "enable.auto.offset.store": False,
+                "auto.offset.reset": "error",
+                "check.crcs": True,
+                "session.timeout.ms": session_ms,
+                "heartbeat.interval.ms": min(1000, session_ms // 4),
+                "fetch.wait.max.ms": 100,
+                "fetch.queue.backoff.ms": 10,
+                "fetch.max.bytes": 2 << 20,
+                "queued.max.messages.kbytes": 8 << 10,
+                **(extra or {}),
+            }
+        )
+
+    @cached_property
+    def admin(self) -> AdminClient:
+        return AdminClient(self._common)
+
+    def topic_names(self) -> list[str]:
+        """Also the test of whether the cluster can be reached."""
+        try:
+            return sorted(self.admin.list_topics(timeout=_CONNECT_SECONDS).topics)
+        except KafkaException as error:
+            self.admin.poll(0)
+            raise TransientError(self.explain(error)) from error
+
+    def describe(self, topic: str) -> TopicInfo | None:
+        [reply] = self.admin.describe_topics(TopicCollection([topic]), request_timeout=_CONNECT_SECONDS).values()
+        try:
+            found = reply.result()
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            self.admin.poll(0)
+            raise TransientError(self.explain(error)) from error
+        return TopicInfo(str(found.topic_id), len(found.partitions))
+
+    def ensure_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> TopicInfo:
+        """Create the topic unless it exists. An existing topic is left as it is."""
+        if info := self.describe(topic):
+            return info
+        brokers = len(self.admin.list_topics(timeout=REQUEST_SECONDS).brokers)
+        replicas = self.settings.replication_factor or min(3, brokers)
+        safety = {"min.insync.replicas": str(max(1, replicas - 1)), "unclean.leader.election.enable": "false"}
+        [reply] = self.admin.create_topics(
+            [NewTopic(topic, partitions, replicas, config={**safety, **config})]
+        ).values()
+        try:
+            reply.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise TransientError(f"cannot create {topic}: {self.explain(error)}") from error
+        return _soon(lambda: self.describe(topic), f"{topic} was created but has not appeared")
+
+    def require_rights(self, topic: str, *operations: str) -> None:
+        """Raise unless this client may do these things to the topic, or may create it if it is missing."""
+        try:
+            if self.describe(topic) is None:
+                [reply] = self.admin.create_topics([NewTopic(topic, 1)], validate_only=True).values()
+                reply.result()
+                return
+            [reply] = self.admin.describe_topics(TopicCollection([topic]), include_authorized_operations=True).values()
+            allowed = reply.result().authorized_operations
+        except KafkaException as error:
+            raise SetupError(f"{topic}: {self.explain(error)}") from error
+        if lacking := set(operations) - {operation.name for operation in allowed}:
+            raise SetupError(f"the broker does not allow {' or '.join(sorted(lacking))} on {topic}")
+
+    def start_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
+
+    def end_offsets(self, topic: str, partitions: Iterable[int], *, settled: bool = False) -> dict[int, int]:
+        """High watermarks, or with `settled` the offsets before which no transaction is still open."""
+        level = IsolationLevel.READ_COMMITTED if settled else IsolationLevel.READ_UNCOMMITTED
+        return self._offsets(topic, partitions, OffsetSpec.latest(), level)
+
+    def _offsets(self, topic: str, partitions: Iterable[int], spec: Any, level: IsolationLevel) -> dict[int, int]:
+        wanted = {TopicPartition(topic, partition): spec for partition in partitions}
+
+        def ask() -> dict[int, int] | None:
+            replies = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_SECONDS)
+            try:
+                return {at.partition: reply.result().offset for at, reply in replies.items()}
+            except KafkaException as error:
+                if error.args[0].code() in _NOT_YET:
+                    return None
+                raise
+
+        return _soon(ask, f"{topic} has a partition with no leader")
+
+
+def _soon(attempt: Callable[[], T | None], failure: str) -> T:
+    deadline = time.monotonic() + REQUEST_SECONDS
+    while (result := attempt()) is None:
+        if time.monotonic() > deadline:
+            raise TransientError(failure)
+        time.sleep(0.05)
+    return result

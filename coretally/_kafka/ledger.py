@@ -1,0 +1,123 @@
+"""Set up the central topics, and learn which generation is live and what it was made with."""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from coretally._errors import SetupError
+from coretally._kafka import topics
+from coretally._kafka.cluster import Cluster, TopicInfo
+from coretally._kafka.reading import read_compacted
+from coretally._kafka.writing import AckedWriter
+from coretally.schemas._accounts import Counts, Progress
+from coretally.schemas._avro import FINGERPRINT
+from coretally.schemas._columns import SCHEMA_TEXT
+
+_LIVE = b"live"
+
+
+class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Rules that change records. A worker refuses any that it does not know, rather than ignore them."""
+
+    version: int = 1
+
+
+class Generation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Stored in Kafka, so that every worker meters alike whatever its own settings say."""
+
+    format: int
+    number: int
+    partitions: int
+    rules: Rules
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    generation: Generation
+    usage: TopicInfo
+    observations: str
+    changelog: str
+    counts: str
+    group: str  # of the meters
+
+
+def live_generation(cluster: Cluster) -> Generation | None:
+    stored = read_compacted(cluster, cluster.topics.generations)
+    if _LIVE not in stored:
+        return None
+    try:
+        generation = msgspec.json.decode(stored[b"generation/" + stored[_LIVE]], type=Generation)
+        if generation.format != 1:
+            raise ValueError(f"format {generation.format}")
+    except (KeyError, ValueError, msgspec.DecodeError) as error:
+        raise SetupError(
+            f"cannot read the live generation in {cluster.topics.generations} ({error}); if a later release "
+            "wrote it, upgrade coretally"
+        ) from error
+    return generation
+
+
+def open_ledger(cluster: Cluster) -> Ledger:
+    """Create whatever central topic is missing. Safe to call from many stages at once."""
+    names = cluster.topics
+    usage = cluster.ensure_topic(names.usage, cluster.settings.partitions, topics.FOREVER)
+    cluster.ensure_topic(names.rejects, 1, topics.FOREVER)
+    cluster.ensure_topic(names.schemas, 1, topics.COMPACTED)
+    cluster.ensure_topic(names.generations, 1, topics.COMPACTED)
+    writer = AckedWriter(cluster)
+    if FINGERPRINT not in published_schemas(cluster):
+        writer.write(names.schemas, SCHEMA_TEXT.encode(), FINGERPRINT.encode())
+    if (generation := live_generation(cluster)) is None:
+        generation = Generation(format=1, number=1, partitions=usage.partitions, rules=Rules())
+        writer.write(names.generations, msgspec.json.encode(generation), b"generation/1")
+        writer.write(names.generations, b"1", _LIVE)
+    writer.flush()
+
+    observations, changelog, counts, group = (
+        names.of_generation(generation.number, name) for name in ("observations", "changelog", "counts", "meter")
+    )
+    cluster.ensure_topic(counts, 1, topics.COUNTS)
+    for topic, config in (
+        (observations, topics.FOREVER),
+        (changelog, topics.CHANGELOG),
+        (names.usage, topics.FOREVER),
+    ):
+        found = cluster.ensure_topic(topic, generation.partitions, config).partitions
+        if found != generation.partitions:
+            raise SetupError(
+                f"{topic} has {found} partitions but the ledger was made with {generation.partitions}; "
+                "going on would part records from their state and bill them again"
+            )
+    return Ledger(generation, usage, observations, changelog, counts, group)
+
+
+def published_schemas(cluster: Cluster) -> dict[str, str]:
+    """Every writer schema of `usage`, by fingerprint."""
+    return {key.decode(): text.decode() for key, text in read_compacted(cluster, cluster.topics.schemas).items()}
+
+
+@dataclass(frozen=True, slots=True)
+class SourceAccount:
+    topic: str
+    counts: Counts
+    waiting: int  # raw messages that some meter partition has yet to apply
+
+
+def source_accounts(cluster: Cluster) -> list[SourceAccount]:
+    """What has become of each raw topic's rows so far."""
+    generation = live_generation(cluster)
+    progress: dict[str, list[Progress]] = {}
+    if generation:
+        for value in read_compacted(cluster, cluster.topics.of_generation(generation.number, "counts")).values():
+            entry = msgspec.json.decode(value, type=Progress)
+            progress.setdefault(entry.topic_id, []).append(entry)
+    accounts = []
+    for topic in cluster.topic_names():
+        if re.match(cluster.topics.raw_pattern, topic) and (info := cluster.describe(topic)):
+            parts = progress.get(info.id, [])
+            whole = generation is not None and len(parts) == generation.partitions
+            applied = min(part.high_water[0] for part in parts) + 1 if whole else 0
+            waiting = cluster.end_offsets(topic, [0])[0] - applied
+            accounts.append(SourceAccount(topic, Counts.total(part.counts for part in parts), waiting))
+    return accounts

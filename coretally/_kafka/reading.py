@@ -1,0 +1,100 @@
+"""Read topics: up to their present end, or for as long as a stage runs."""
+
+import time
+from collections.abc import Iterator, Mapping
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from coretally._errors import SetupError, TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+
+_GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
+
+
+def take(consumer: Consumer, most: int, wait_seconds: float) -> list[Message]:
+    """The next messages. Input that expired before it was read stops the stage instead of being skipped."""
+    messages = consumer.consume(most, wait_seconds)
+    for message in messages:
+        if error := message.error():
+            raise _failure(message, error)
+    return messages
+
+
+def _failure(message: Message, error: KafkaError) -> Exception:
+    if error.code() in _GONE:
+        return SetupError(
+            f"the next message of {message.topic()} partition {message.partition()} is no longer in Kafka "
+            f"({error.str()}); going on would lose usage"
+        )
+    return KafkaException(error)
+
+
+def position_of(message: Message) -> tuple[str, int, int]:
+    topic, partition, offset = message.topic(), message.partition(), message.offset()
+    assert topic is not None and partition is not None and offset is not None
+    return topic, partition, offset
+
+
+def read_range(
+    cluster: Cluster, topic: str, starts: Mapping[int, int], ends: Mapping[int, int]
+) -> Iterator[list[Message]]:
+    """The committed messages of each partition from its start to before its end, in batches."""
+    waiting = {partition for partition, start in starts.items() if ends[partition] > max(start, 0)}
+    if not waiting:
+        return
+    options = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+    consumer = cluster.consumer(f"{cluster.topics.prefix}.reader", options)
+    try:
+        consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in waiting])
+        deadline = time.monotonic() + 4 * REQUEST_SECONDS
+        while waiting:
+            batch = []
+            for message in consumer.consume(10_000, 0.02):
+                _, partition, offset = position_of(message)
+                error = message.error()
+                if error and error.code() != KafkaError._PARTITION_EOF:
+                    raise _failure(message, error)
+                if offset >= ends[partition]:
+                    waiting.discard(partition)
+                elif not error:
+                    batch.append(message)
+            if batch:
+                yield batch
+                deadline = time.monotonic() + 4 * REQUEST_SECONDS
+            elif waiting and time.monotonic() > deadline:
+                raise TransientError(cluster.explain(f"no progress in reading {topic}"))
+    finally:
+        consumer.close()
+
+
+def read_all(cluster: Cluster, topic: str) -> Iterator[list[Message]]:
+    """All that is committed in the topic now; nothing if it does not exist."""
+    if info := cluster.describe(topic):
+        ends = cluster.end_offsets(topic, range(info.partitions), settled=True)
+        yield from read_range(cluster, topic, dict.fromkeys(ends, OFFSET_BEGINNING), ends)
+
+
+def read_compacted(cluster: Cluster, topic: str) -> dict[bytes, bytes]:
+    """The latest value of each key."""
+    latest = {message.key(): message.value() for batch in read_all(cluster, topic) for message in batch}
+    return {key: value for key, value in latest.items() if key is not None and value is not None}
+
+
+def read_last(cluster: Cluster, topic: str, ends: Mapping[int, int], count: int) -> list[Message]:
+    """The `count` newest messages before `ends`, oldest first."""
+    lows, reach = cluster.start_offsets(topic, ends), count + 10
+    found: list[Message] = []
+    pending = dict(ends)
+    while pending:  # transaction markers and aborted messages take up offsets, so look further back as needed
+        starts = {partition: max(lows[partition], end - reach) for partition, end in pending.items()}
+        read: dict[int, list[Message]] = {partition: [] for partition in pending}
+        for batch in read_range(cluster, topic, starts, pending):
+            for message in batch:
+                read[position_of(message)[1]].append(message)
+        for partition, messages in read.items():
+            if len(messages) >= count or starts[partition] == lows[partition]:
+                found += messages
+                del pending[partition]
+        reach *= 4
+    found.sort(key=lambda message: (message.timestamp()[1], message.partition(), message.offset()))
+    return found[max(0, len(found) - count) :]

@@ -1,0 +1,43 @@
+"""Keep a stage going through outages."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+from confluent_kafka import KafkaException
+
+from coretally._errors import TransientError
+from coretally._kafka.cluster import Cluster
+
+log = structlog.get_logger()
+
+_LONGEST_WAIT_SECONDS = 60
+
+
+class Backoff:
+    """Waits that double after each failure, and start small again once things have gone well for a while."""
+
+    def __init__(self) -> None:
+        self._wait, self._resumed = 0.25, 0.0
+
+    def after_failure(self) -> float:
+        now = time.monotonic()
+        steady = now - self._resumed > _LONGEST_WAIT_SECONDS
+        self._wait = 0.5 if steady else min(2 * self._wait, _LONGEST_WAIT_SECONDS)
+        self._resumed = now + self._wait
+        return self._wait
+
+
+def keep_running(cluster: Cluster, work: Callable[[], None], stop: threading.Event) -> None:
+    """Call `work` until it returns. Each call must start afresh from what is stored."""
+    backoff = Backoff()
+    while not stop.is_set():
+        try:
+            work()
+            return
+        except (KafkaException, TransientError) as error:
+            cause = cluster.explain(error) if isinstance(error, KafkaException) else str(error)
+            wait = backoff.after_failure()
+            log.warning("starting again after a failure", cause=cause, wait_seconds=wait)
+            stop.wait(wait)

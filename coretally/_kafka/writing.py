@@ -1,0 +1,98 @@
+"""Write to Kafka and know that it is there: by acknowledgement, or in a transaction."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from coretally._errors import TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+
+_RETRY_SECONDS = 120
+
+
+def send(
+    producer: Producer,
+    topic: str,
+    value: bytes | None,
+    key: bytes | None = None,
+    partition: int = -1,
+    on_delivery: Callable[[KafkaError | None, Message], None] | None = None,
+) -> None:
+    """Queue a message, waiting while the producer's queue is full. By default the key picks the partition."""
+    while True:
+        try:
+            return producer.produce(topic, value, key, partition, on_delivery)
+        except BufferError:
+            producer.poll(0.05)
+
+
+class AckedWriter:
+    """Messages keep their order, and `flush` returns only when the broker holds every one."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._producer = cluster.producer()
+        self._failure: KafkaError | None = None
+
+    def write(self, topic: str, value: bytes, key: bytes | None = None) -> None:
+        send(self._producer, topic, value, key, on_delivery=self._delivered)
+        self._producer.poll(0)
+        if self._failure:
+            self.flush()
+
+    def flush(self) -> None:
+        while self._producer.flush(0.2):  # short waits let Ctrl-C through; each message has its own time-out
+            pass
+        if failure := self._failure:
+            self._failure, self._producer = None, self._cluster.producer()  # the old one may be unusable
+            raise TransientError(self._cluster.explain(f"a message was not acknowledged: {failure.str()}"))
+
+    def _delivered(self, error: KafkaError | None, _: Message) -> None:
+        self._failure = self._failure or error
+
+
+class TransactionalWriter:
+    """Creating one shuts out the last writer with the same id and settles its transaction."""
+
+    def __init__(self, cluster: Cluster, transactional_id: str) -> None:
+        # An abandoned transaction holds back every reader until it times out.
+        timeout_ms = int(max(20, 3 * cluster.settings.session_timeout) * 1000)
+        self.producer = cluster.producer(
+            {
+                "transactional.id": transactional_id,
+                "transaction.timeout.ms": timeout_ms,
+                "message.timeout.ms": timeout_ms,
+            }
+        )
+        _retrying(lambda: self.producer.init_transactions(REQUEST_SECONDS))
+
+    @contextlib.contextmanager
+    def transaction(self, offsets: Sequence[TopicPartition], group: object) -> Iterator[Producer]:
+        """Commit what the block sends together with `offsets`.
+
+        After an exception the outcome may be unknown, so drop this writer and all that was derived from
+        the input, and start again from what Kafka holds.
+        """
+        self.producer.begin_transaction()
+        try:
+            yield self.producer
+            _retrying(lambda: self.producer.send_offsets_to_transaction(list(offsets), group, REQUEST_SECONDS))
+            _retrying(lambda: self.producer.commit_transaction(REQUEST_SECONDS))
+        except Exception:
+            with contextlib.suppress(KafkaException):  # only to free readers sooner
+                self.producer.abort_transaction(5)
+            raise
+        self.producer.poll(0)
+
+
+def _retrying(call: Callable[[], None]) -> None:
+    deadline = time.monotonic() + _RETRY_SECONDS
+    while True:
+        try:
+            return call()
+        except KafkaException as error:
+            if not error.args[0].retriable() or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)

@@ -1,0 +1,58 @@
+"""Child processes that end with their parent, and signals that end a stage cleanly."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+
+
+def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a child outside the terminal's process group, so that Ctrl-C reaches it only through its parent.
+
+    On Linux the child gets SIGTERM when the calling thread ends, even if the parent is killed outright.
+    """
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    parent = os.getpid()
+
+    def tie_to_parent() -> None:
+        if prctl:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=tie_to_parent, **options
+    )
+
+
+def end(children: Sequence[subprocess.Popen[bytes]], grace_seconds: float = 15) -> None:
+    """Ask the children to stop, and kill those that have not by the end of the grace period."""
+    for child in children:
+        child.terminate()
+    killer = threading.Timer(grace_seconds, lambda: [child.kill() for child in children])  # type: ignore[func-returns-value]
+    killer.start()
+    try:
+        for child in children:
+            child.wait()
+    finally:
+        killer.cancel()
+
+
+def stop_on_signals() -> threading.Event:
+    """An event that Ctrl-C, SIGTERM or a hang-up sets."""
+    stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        # The handler may interrupt the main thread while it holds the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, handle)
+    return stop

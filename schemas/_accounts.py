@@ -1,0 +1,60 @@
+"""What became of the raw rows: rejects and counts. Both are JSON on their topics."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+TEXT_LIMIT_CHARS = 4000  # of a reject's copy of its row; the raw topic or the file has the rest
+
+
+class Reject(Struct, frozen=True, kw_only=True):
+    format: int = 1
+    stage: str  # intake, meter, or a sink's name
+    generation: int | None = None
+    reporter: str | None = None
+    source: str | None = None
+    topic: str
+    topic_id: str
+    partition: int = 0
+    offset: int
+    file: str | None = None
+    line: int | None = None
+    reason: str
+    text: str | None = None
+
+
+class Counts(Struct):
+    """Every raw row is counted in exactly one field. A message that cannot be read counts as one row."""
+
+    created: int = 0
+    corrected: int = 0
+    duplicates: int = 0
+    conflicts: int = 0
+    steps: int = 0
+    non_final: int = 0
+    rejected: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Counts"]) -> "Counts":
+        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+
+    def __str__(self) -> str:
+        return (
+            f"{sum(astuple(self)):,} rows: {self.created:,} records, {self.corrected:,} corrections, "
+            f"{self.duplicates:,} duplicates, {self.conflicts:,} conflicts, {self.steps:,} steps, "
+            f"{self.non_final:,} not finished, {self.rejected:,} set aside"
+        )
+
+
+class Progress(Struct, kw_only=True):
+    """How far one meter partition has come through one raw topic. Kept in the table and published."""
+
+    format: int = 1
+    topic: str
+    topic_id: str
+    high_water: tuple[int, int] = (-1, 0)  # the last raw offset applied, and the part of it
+    poll_id: str | None = None  # the poll being read, while all its chunks so far were readable
+    next_chunk: int = 0
+    last_complete_poll: int | None = None  # epoch seconds
+    counts: Counts

@@ -1,0 +1,85 @@
+"""Usage records in Avro's single-object encoding: C3 01, the writer schema's fingerprint, the body."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from io import BytesIO
+from typing import Any
+
+import fastavro
+import msgspec
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+from msgspec.structs import asdict
+
+from coretally._errors import BadDataError
+from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
+from coretally.schemas._usage import UsageRecord
+
+HEADER_BYTES = 10
+_MARKER = b"\xc3\x01"
+
+
+def fingerprint_of(schema_text: str) -> str:
+    """The schema's CRC-64-AVRO as 16 hex digits, in the byte order in which messages carry it."""
+    return str(fingerprint(to_parsing_canonical_form(json.loads(schema_text)), "CRC-64-AVRO"))
+
+
+FINGERPRINT = fingerprint_of(SCHEMA_TEXT)
+HEADER = _MARKER + bytes.fromhex(FINGERPRINT)
+
+_SCHEMA = fastavro.parse_schema(json.loads(SCHEMA_TEXT))
+# The canonical form has no logical types, so times are written as plain integers, which is quicker.
+_PLAIN_SCHEMA = fastavro.parse_schema(json.loads(to_parsing_canonical_form(_SCHEMA)))
+_TIMES = [column.name for column in USAGE_COLUMNS if column.type == "timestamp"]
+_BRANCHES = [(c.name, "long" if c.type == "timestamp" else c.type) for c in USAGE_COLUMNS if c.nullable]
+
+
+def as_row(record: UsageRecord) -> dict[str, Any]:
+    """The record in the shape of its columns, with times in microseconds."""
+    row = asdict(record)
+    for name in _TIMES:
+        moment: datetime | None = row[name]
+        if moment is not None:
+            row[name] = round(moment.timestamp() * 1_000_000)
+    row["supersedes"] = list(record.supersedes)
+    row["attributes"] = [{"key": key, "value": value} for key, value in record.attributes.items()]
+    row["origin"] = asdict(record.origin)
+    return row
+
+
+def encode(record: UsageRecord) -> bytes:
+    row = as_row(record)
+    for name, branch in _BRANCHES:  # naming the branch spares fastavro a search of each union
+        value = row[name]
+        row[name] = ("null", None) if value is None else (branch, value)
+    out = BytesIO()
+    out.write(HEADER)
+    fastavro.schemaless_writer(out, _PLAIN_SCHEMA, row)
+    return out.getvalue()
+
+
+def writer_of(message: bytes) -> str:
+    """The fingerprint of the schema that wrote `message`."""
+    if not message.startswith(_MARKER) or len(message) < HEADER_BYTES:
+        raise BadDataError("the message is not in Avro's single-object encoding")
+    return message[len(_MARKER) : HEADER_BYTES].hex()
+
+
+class Decoder:
+    """Reads records written with this release's schema or any of `published`, keyed by fingerprint."""
+
+    def __init__(self, published: Mapping[str, str]) -> None:
+        self._writers = {key: fastavro.parse_schema(json.loads(text)) for key, text in published.items()}
+        self._writers[FINGERPRINT] = _SCHEMA
+
+    def decode(self, message: bytes) -> UsageRecord:
+        writer = writer_of(message)
+        if writer not in self._writers:
+            raise BadDataError(f"no schema with the fingerprint {writer} has been published")
+        reader = None if writer == FINGERPRINT else _SCHEMA
+        try:
+            row: Any = fastavro.schemaless_reader(BytesIO(message[HEADER_BYTES:]), self._writers[writer], reader)
+            row["attributes"] = {pair["key"]: pair["value"] for pair in row["attributes"]}
+            return msgspec.convert(row, UsageRecord)
+        except (EOFError, ValueError, IndexError, OverflowError, MemoryError) as error:
+            raise BadDataError(f"the record does not fit its schema: {error!r}") from error

@@ -1,0 +1,76 @@
+"""A raw message: one chunk of one poll or file, in the scheduler's own words, compressed with zstd."""
+
+import re
+from typing import Any
+
+import zstandard
+from msgspec import Struct
+
+from coretally._errors import BadDataError
+from coretally.schemas._envelope import Envelope
+
+NAME_PATTERN = "[a-z0-9-]{1,64}"  # of a site, a source and the topic prefix
+CLUSTER_PATTERN = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
+UNPACKED_LIMIT_BYTES = 64 << 20
+
+
+def source_of(cluster: str) -> str:
+    """A cluster's source name. It is derived, not chosen, so that a cluster has exactly one raw topic."""
+    return re.sub("[^a-z0-9]", "-", cluster.lower())
+
+
+class Unreadable(Struct, array_like=True):
+    """A row that was set aside. `text` is None where it could hold a secret."""
+
+    line: int
+    reason: str
+    text: str | None
+
+
+class _Sacct(Struct, kw_only=True):
+    cluster: str
+    file: str | None  # None for a poll
+    lines: list[int]  # of each row; for JSON, the job's place in the list
+    unreadable: list[Unreadable]
+
+
+class SacctRows(_Sacct, tag="sacct"):
+    """Job rows and their step rows. Each cell is as sacct printed it."""
+
+    fields: tuple[str, ...]
+    zone: str | None
+    rows: list[tuple[str, ...]]
+
+
+class SacctJson(_Sacct, tag="sacct-json"):
+    """Members of the `jobs` list of `sacct --json`."""
+
+    rows: list[dict[str, Any]]
+
+
+Body = SacctRows | SacctJson
+
+
+class Chunk(Struct):
+    poll_id: str
+    poll_time: int  # epoch seconds by the producer's clock
+    index: int  # from 0 within the poll
+    last: bool  # the end-of-poll marker: the poll has index + 1 chunks
+    body: Body
+
+
+_ENVELOPE = Envelope("a raw chunk", b"ctR", 1, Chunk)
+
+
+def encode_chunk(chunk: Chunk) -> bytes:
+    return zstandard.ZstdCompressor(level=3).compress(_ENVELOPE.pack(chunk))
+
+
+def decode_chunk(message: bytes) -> Chunk:
+    """Raises BadDataError or NewerFormatError. Memory is bounded whatever the message claims."""
+    try:
+        if not 0 <= zstandard.frame_content_size(message) <= UNPACKED_LIMIT_BYTES:
+            raise BadDataError(f"the chunk does not state a size within {UNPACKED_LIMIT_BYTES >> 20} MiB")
+        return _ENVELOPE.unpack(zstandard.ZstdDecompressor().decompress(message))
+    except zstandard.ZstdError as error:
+        raise BadDataError(f"the message is not a raw chunk: {error}") from error

@@ -1,0 +1,52 @@
+"""The usage record in Python. `usage.avsc` documents the fields, and a test keeps the two alike."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Origin(Struct, frozen=True, gc=False):
+    topic: str
+    topic_id: str
+    first_offset: int
+    last_offset: int
+    line: int
+
+
+class UsageRecord(Struct, frozen=True, gc=False):
+    record_id: str
+    generation: int
+    revision: int
+    change: Literal["created", "corrected", "retracted"]
+    reporter: str
+    site: str
+    source: str
+    kind: Literal["job", "pilot", "task"]
+    job_id: str
+    name: str | None
+    queue: str | None
+    state: str | None
+    exit_code: str | None
+    user: str | None
+    group: str | None
+    project: str | None
+    vo: str | None
+    workflow_id: str | None
+    submit_time: datetime | None
+    start_time: datetime | None
+    end_time: datetime | None
+    partial: bool
+    wall_seconds: float | None
+    cores: int | None
+    core_seconds: float | None
+    gpus: int | None
+    gpu_seconds: float | None
+    cpu_seconds: float | None
+    cpu_basis: Literal["measured", "sampled", "extrapolated", "unknown"]
+    memory_requested_bytes: int | None
+    memory_peak_bytes: int | None
+    billed_elsewhere: bool
+    supersedes: tuple[str, ...]
+    attributes: dict[str, str]
+    origin: Origin
