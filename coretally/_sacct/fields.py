@@ -1,0 +1,77 @@
+"""sacct's vocabulary: its field names, which of them may leave the site, and the look of their values."""
+
+import re
+
+FINAL_STATES = (
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL",
+    "OUT_OF_MEMORY", "PREEMPTED", "REQUEUED", "RESIZING", "REVOKED", "TIMEOUT",
+)  # fmt: skip
+OPEN_STATES = (
+    "COMPLETING", "CONFIGURING", "EXPEDITING", "PENDING", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD",
+    "RUNNING", "SIGNALING", "SPECIAL_EXIT", "STAGE_OUT", "STOPPED", "SUSPENDED",
+)  # fmt: skip
+
+# What the producer asks for, where this Slurm offers it.
+POLLED = (
+    "Cluster", "JobIDRaw", "JobID", "DBIndex", "SLUID", "Restarts", "State", "Submit", "Eligible", "Start",
+    "End", "ElapsedRaw", "Suspended", "Timelimit", "TimelimitRaw", "Partition", "Account", "User", "UID",
+    "Group", "GID", "QOS", "WCKey", "Reservation", "ExitCode", "AllocCPUS", "AllocNodes", "NTasks",
+    "AllocTRES", "ReqMem", "TotalCPU", "SystemCPU", "MaxRSS", "TRESUsageInTot", "NodeList", "AdminComment",
+    "Comment", "JobName",
+)  # fmt: skip
+
+# The allow-list. SubmitLine, WorkDir and the like can hold secrets, and are dropped from files.
+PUBLISHED = frozenset((*POLLED, "Elapsed", "NCPUS", "NNodes", "CPUTime", "CPUTimeRAW", "UserCPU"))
+
+# Users and administrators write these, and sacct prints them unescaped.
+FREE_TEXT = frozenset((
+    "JobName", "Comment", "AdminComment", "SystemComment", "SubmitLine", "WorkDir", "Constraints",
+    "Container", "Extra", "Licenses", "StdIn", "StdOut", "StdErr", "WCKey",
+))  # fmt: skip
+
+_TIME = r"(\d[\d:./T +Z-]*|None|Unknown)?"
+_DURATION = r"([\d:.-]+|INVALID)?"
+_COUNT = r"([\d.]+[KMG]?)?"
+_TRES = r"([\w/:.-]+=[^,=\s|]*(,[\w/:.-]+=[^,=\s|]*)*)?"
+_ID = r"\d+(\+\d+|_\d+|_\[[\d,:%.-]+\])?(\.[\w+]+)?"
+_LOOKS = {
+    _ID: "JobID JobIDRaw",
+    r"[A-Z_]+( by -?\d+)?": "State",
+    _TIME: "Submit Eligible Start End",
+    r"[\d:-]+": "Suspended",  # never empty, which anchors it between SubmitLine and SystemComment
+    _DURATION: "Elapsed CPUTime TotalCPU UserCPU SystemCPU AveCPU MinCPU",
+    r"\d*": "DBIndex ElapsedRaw CPUTimeRAW UID GID Restarts Priority AssocID",
+    _COUNT: "AllocCPUS NCPUS ReqCPUS AllocNodes NNodes ReqNodes NTasks",
+    r"([\d:-]+|UNLIMITED|Partition_Limit|INVALID)?": "Timelimit TimelimitRaw",
+    r"(\d+:\d+)?": "ExitCode DerivedExitCode",
+    r"([\d.]+[KMGTP]?[cn?]?)?": "ReqMem MaxRSS AveRSS MaxVMSize AveVMSize",
+    _TRES: "AllocTRES ReqTRES "
+    + " ".join(
+        f"TRESUsage{way}{what}"
+        for way in ("In", "Out")
+        for what in ("Ave", "Tot", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask")
+    ),
+    r"None assigned|[\w.,\[\]-]*": "NodeList",
+}
+LOOK = {name: re.compile(pattern, re.ASCII) for pattern, names in _LOOKS.items() for name in names.split()}
+
+_CANONICAL = {name.lower(): name for name in (*PUBLISHED, *FREE_TEXT, *LOOK)}
+KNOWN = frozenset(_CANONICAL.values())
+
+GOOD_COMMAND = (
+    "TZ=UTC SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 sacct -a -D -S YYYY-MM-DD -E now "
+    f"-s {','.join(FINAL_STATES)} --noconvert --parsable --delimiter='^|^' "
+    f"-o {','.join(name for name in POLLED if name not in ('SLUID', 'Restarts'))}"
+)
+
+
+def canonical(name: str) -> str:
+    """Slurm's spelling of a field name given in any case, quoted or with a `%width`."""
+    name = name.strip().strip('"').partition("%")[0]
+    return _CANONICAL.get(name.lower(), name)
+
+
+def job_of_step(identifier: str) -> str | None:
+    """`14` for the step `14.batch`; None for a job. A shortened array range ends in `...]` and is a job."""
+    job, dot, _ = identifier.partition(".")
+    return job if dot and identifier[-1] != "]" else None

@@ -1,0 +1,1 @@
+"""Site-side stages: they poll, frame and publish, and interpret nothing."""

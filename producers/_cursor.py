@@ -1,0 +1,94 @@
+"""A producer's durable memory of what the broker has acknowledged. Losing it causes only duplicates."""
+
+import sqlite3
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from coretally._disk import try_lock
+from coretally._errors import SetupError
+
+_VERSION = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE topic (id TEXT NOT NULL);
+CREATE TABLE passes (name TEXT PRIMARY KEY, start INTEGER NOT NULL, position INTEGER NOT NULL, end INTEGER NOT NULL);
+CREATE TABLE seen (run TEXT PRIMARY KEY, end INTEGER NOT NULL, listed BLOB, whole BLOB NOT NULL) WITHOUT ROWID;
+CREATE INDEX seen_by_end ON seen (end);
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """A walk through the jobs that ended from `start` to `end`, acknowledged as far as `position`."""
+
+    name: str
+    start: int
+    position: int
+    end: int
+
+    @property
+    def done(self) -> bool:
+        return self.position >= self.end
+
+
+class Seen(NamedTuple):
+    end: int
+    listed: bytes | None  # digest of the job's row; None while its steps may still change
+    whole: bytes  # digest of what was published
+
+
+class Cursor:
+    def __init__(self, path: Path) -> None:
+        if (lock := try_lock(path.with_suffix(".lock"))) is None:
+            raise SetupError(f"another producer is using the cursor {path}")
+        self._lock = lock
+        try:
+            self._db = sqlite3.connect(path, check_same_thread=False)
+            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) == 0:
+                self._db.executescript(_SCHEMA)
+        except sqlite3.DatabaseError as error:
+            lock.close()
+            raise SetupError(
+                f"the cursor {path} cannot be read ({error}). Delete it and backfill with --since; "
+                "no job will be billed twice"
+            ) from error
+        if version > _VERSION:
+            self.__exit__()
+            raise SetupError(f"the cursor {path} has format {version}; upgrade coretally")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+        self._lock.close()
+
+    def bind(self, topic_id: str) -> bool:
+        """Tie the cursor to its raw topic. If that is a new one, rewind every pass and return True."""
+        known = self._db.execute("SELECT id FROM topic").fetchone()
+        if known != (topic_id,):
+            with self._db:
+                self._db.execute("DELETE FROM topic")
+                self._db.execute("INSERT INTO topic VALUES (?)", (topic_id,))
+                self._db.execute("DELETE FROM seen")
+                self._db.execute("UPDATE passes SET position = start")
+        return known not in (None, (topic_id,))
+
+    def get(self, name: str) -> Pass | None:
+        row = self._db.execute("SELECT * FROM passes WHERE name = ?", (name,)).fetchone()
+        return Pass(*row) if row else None
+
+    def seen(self, run: str) -> Seen | None:
+        row = self._db.execute("SELECT end, listed, whole FROM seen WHERE run = ?", (run,)).fetchone()
+        return Seen(*row) if row else None
+
+    def save(self, walk: Pass, seen: Mapping[str, Seen] | None = None, forget_before: int = 0) -> None:
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO passes VALUES (?, ?, ?, ?)", astuple(walk))
+            rows = ((run, *entry) for run, entry in (seen or {}).items())
+            self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", rows)
+            self._db.execute("DELETE FROM seen WHERE end < ?", (forget_before,))
