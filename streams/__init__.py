@@ -1,0 +1,1 @@
+"""Intake and the meters: raw chunks in, usage records out."""

@@ -1,0 +1,40 @@
+"""The message on `observations`: one meter partition's share of one raw chunk."""
+
+from msgspec import Struct
+
+from coretally.schemas._envelope import Envelope
+from coretally.schemas._raw import Unreadable
+from coretally.streams._slurm.run import Observation
+
+
+class Poll(Struct, frozen=True, array_like=True):
+    """The chunk's place in its poll. `time` is capped by the moment at which the broker took the chunk."""
+
+    id: str
+    time: int
+    chunk: int
+    last: bool
+
+
+class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
+    """Every partition gets a batch for every chunk, so each can tell by itself whether a poll was complete.
+
+    Rejects and counts ride along to one partition. The meter's high-water mark then covers them too, and
+    they stay exact when intake reads its input again.
+    """
+
+    reporter: str
+    source: str
+    topic: str
+    topic_id: str
+    offset: int
+    part: int = 0  # a share too large for one message comes in parts
+    poll: Poll | None = None  # None if the chunk could not be read
+    file: str | None = None
+    runs: list[Observation] = []
+    unreadable: list[Unreadable] = []
+    steps: int = 0
+    non_final: int = 0
+
+
+BATCH = Envelope("a batch of observations", b"ctO", 1, Batch)

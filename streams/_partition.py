@@ -1,0 +1,195 @@
+"""The commit path of one meter partition. Safety rests on one order: fence, restore, then process.
+
+Outputs, table changes and the input position are committed in one Kafka transaction, and only then is the
+local store written. Any error must end the worker, so that its successor starts from what Kafka holds.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import structlog
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    Message,
+    TopicPartition,
+)
+
+from coretally._errors import BadDataError, CoretallyError, SetupError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.ledger import Ledger
+from coretally._kafka.reading import position_of, read_range
+from coretally._kafka.topics import TOMBSTONE_SECONDS
+from coretally._kafka.writing import TransactionalWriter, send
+from coretally.schemas import _avro
+from coretally.schemas._accounts import Progress, Reject
+from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES, Envelope
+from coretally.schemas._usage import UsageRecord
+from coretally.streams._batch import BATCH
+from coretally.streams._faust import Fetched
+from coretally.streams._metering import apply
+from coretally.streams._table import RESERVED, Checkpoint, Overlay, Store
+
+log = structlog.get_logger()
+
+POSITION_KEY = RESERVED + b"position"
+RETIRED_KEY = RESERVED + b"retired"  # in the changelog, it ends the generation's workers for good
+
+
+class Position(msgspec.Struct, frozen=True):
+    input_id: str
+    next_offset: int
+
+
+POSITION = Envelope("a partition's position", b"N", 1, Position)
+
+
+class Partition:
+    def __init__(self, cluster: Cluster, ledger: Ledger, number: int, store: Store, group: object) -> None:
+        """Fences the last owner. `group` is the group's metadata, which only names where offsets go."""
+        self._cluster, self._ledger, self._number, self._store, self._group = (
+            cluster,
+            ledger,
+            number,
+            store,
+            group,
+        )
+        self._writer = TransactionalWriter(cluster, f"{ledger.group}.{number}")
+        self._input_id, self._changelog_id = self._id_of(ledger.observations), self._id_of(ledger.changelog)
+        self._position = -1  # until restored
+
+    def _id_of(self, topic: str) -> str:
+        if (info := self._cluster.describe(topic)) is None:
+            raise SetupError(f"{topic} has been deleted")
+        return info.id
+
+    def restore(self) -> Iterator[None]:
+        """Bring the store up to the changelog's high watermark, yielding after each batch."""
+        cluster, changelog, number = self._cluster, self._ledger.changelog, self._number
+        end, now = cluster.end_offsets(changelog, [number]), time.time()
+        kept = self._store.checkpoint()
+        if kept and (
+            kept.changelog_id != self._changelog_id
+            or kept.next_offset > end[number]
+            or now - kept.written > TOMBSTONE_SECONDS  # deletions that it missed may have been compacted away
+        ):
+            log.warning("discarding a local store that does not match its changelog", partition=number)
+            kept = None
+        if kept is None:
+            self._store.clear()
+        start = {number: kept.next_offset if kept else OFFSET_BEGINNING}
+        for messages in read_range(cluster, changelog, start, end):
+            changes = {message.key() or b"": message.value() for message in messages}
+            after = position_of(messages[-1])[2] + 1
+            self._store.write(changes, Checkpoint(self._changelog_id, after, kept.written if kept else now))
+            yield
+        self._position = self._checked_position()
+
+    def _checked_position(self) -> int:
+        ledger, where = self._ledger, f"partition {self._number} of {self._ledger.observations}"
+        if self._store.get(RETIRED_KEY) is not None:
+            raise SetupError(f"generation {ledger.generation.number} has been retired, so this worker stops for good")
+        stored = self._store.get(POSITION_KEY)
+        position = Position(self._input_id, 0) if stored is None else POSITION.unpack(stored)
+        if position.input_id != self._input_id:
+            raise SetupError(f"{ledger.observations} was deleted and made again; its unread messages are lost")
+        asked = ConsumerGroupTopicPartitions(ledger.group, [TopicPartition(ledger.observations, self._number)])
+        [reply] = self._cluster.admin.list_consumer_group_offsets([asked], request_timeout=REQUEST_SECONDS).values()
+        if (committed := reply.result().topic_partitions[0].offset) > position.next_offset:
+            # A successor that fenced this worker meanwhile explains it harmlessly, and then this raises.
+            with self._writer.transaction([TopicPartition(ledger.observations, self._number, committed)], self._group):
+                pass
+            raise SetupError(
+                f"the group has read {where} up to {committed} but the table only up to {position.next_offset}: "
+                f"{ledger.changelog} has lost data or the offsets were moved, and going on would miscount"
+            )
+        return position.next_offset
+
+    def process(self, messages: Sequence[Fetched]) -> None:
+        """Meter the messages and commit them as one transaction."""
+        if self._position < 0:
+            raise AssertionError("restore first")
+        if not (messages := self._unread(messages)):
+            return
+        table, generation = Overlay(self._store), self._ledger.generation.number
+        records: list[tuple[bytes, bytes]] = []
+        rejects: list[Reject] = []
+        progress: dict[str, Progress] = {}
+        for message in messages:
+            try:
+                batch = BATCH.unpack(message.value)
+            except BadDataError as error:
+                rejects.append(self._reject(message, str(error)))
+                continue
+            if metered := apply(table, batch, generation, _keyed):
+                records += metered.records
+                rejects += metered.rejects
+                progress[batch.topic_id] = metered.progress
+        self._commit(table.changes, records, rejects, progress, messages[-1].offset + 1)
+
+    def _unread(self, messages: Sequence[Fetched]) -> list[Fetched]:
+        """Those past the position, once it is certain that none is missing before or between them."""
+        position, unread = self._position, []
+        for message in messages:
+            if message.offset >= position:
+                if message.previous >= position:
+                    raise CoretallyError(f"Faust dropped offset {message.previous} of partition {self._number}")
+                unread.append(message)
+                position = message.offset + 1
+        topic = self._ledger.observations
+        if unread and (oldest := self._cluster.start_offsets(topic, [self._number])[self._number]) > self._position:
+            raise SetupError(
+                f"offsets {self._position} to {oldest - 1} of {topic} partition {self._number} were deleted before "
+                "they were metered; going on would lose usage"
+            )
+        return unread
+
+    def _reject(self, message: Fetched, reason: str) -> Reject:
+        return Reject(
+            stage="meter",
+            generation=self._ledger.generation.number,
+            topic=self._ledger.observations,
+            topic_id=self._input_id,
+            partition=self._number,
+            offset=message.offset,
+            reason=reason,
+        )
+
+    def _commit(
+        self,
+        changes: dict[bytes, bytes | None],
+        records: list[tuple[bytes, bytes]],
+        rejects: list[Reject],
+        progress: dict[str, Progress],
+        position: int,
+    ) -> None:
+        ledger, number, names = self._ledger, self._number, self._cluster.topics
+        marker = POSITION.pack(Position(self._input_id, position))
+        written: list[int] = []
+
+        def note_offset(error: KafkaError | None, message: Message) -> None:
+            if not error:
+                written.append(position_of(message)[2])
+
+        with self._writer.transaction([TopicPartition(ledger.observations, number, position)], self._group) as producer:
+            usage = names.usage
+            for key, record in records:
+                send(producer, usage, record, key)
+            for reject in rejects:
+                send(producer, names.rejects, msgspec.json.encode(reject))
+            for topic_id, entry in progress.items():
+                send(producer, ledger.counts, msgspec.json.encode(entry), f"{topic_id}/{number}".encode())
+            for key, value in changes.items():
+                send(producer, ledger.changelog, value, key, number)
+            send(producer, ledger.changelog, marker, POSITION_KEY, number, note_offset)
+        self._store.write(changes | {POSITION_KEY: marker}, Checkpoint(self._changelog_id, written[0] + 1, time.time()))
+        self._position = position
+
+
+def _keyed(record: UsageRecord) -> tuple[bytes, bytes]:
+    message = _avro.encode(record)
+    if len(message) > MESSAGE_LIMIT_BYTES:
+        raise BadDataError("the record is too large for one message")
+    return record.record_id.encode(), message

@@ -1,0 +1,1 @@
+"""The accounting rules for Slurm, free of I/O and clocks."""

@@ -1,0 +1,142 @@
+"""Decide what a new view of a run means: a record, a correction, a duplicate or a conflict."""
+
+from datetime import UTC, datetime
+from enum import Enum
+from hashlib import blake2b
+from itertools import zip_longest
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from coretally.schemas._usage import Origin, UsageRecord
+from coretally.streams._slurm.run import DETAILS, Run
+
+_VIEWS_REMEMBERED = 32
+_EDITABLE = frozenset(map(DETAILS.index, ("comment", "admin_comment", "wckey")))  # by `sacctmgr modify job`
+_AMBIGUOUS = DETAILS.index("time_ambiguous")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Verdict(Enum):
+    """The values name fields of Counts."""
+
+    CREATED = "created"
+    CORRECTED = "corrected"
+    DUPLICATE = "duplicates"
+    CONFLICT = "conflicts"
+
+
+class Billed(Struct, frozen=True, array_like=True, gc=False):
+    """The table's value for a finished run. It never expires, so no late import can bill the run again.
+
+    It keeps the values as well as digests, because a correction must carry what earlier views said.
+    """
+
+    revision: int
+    views: tuple[bytes, ...]  # digests of the views seen, newest last
+    run: Run
+
+
+def observe(billed: Billed | None, seen: Run) -> tuple[Verdict, Billed]:
+    """The verdict, and the state to keep. It is `billed` itself if nothing needs to be stored."""
+    digest = blake2b(_encode(seen), digest_size=8).digest()
+    if billed is None:
+        return Verdict.CREATED, Billed(1, (digest,), seen)
+    if digest in billed.views:
+        return Verdict.DUPLICATE, billed
+    known, views = billed.run, (*billed.views[1 - _VIEWS_REMEMBERED :], digest)
+    if _is_rewrite(known, seen):  # the rewritten row arrived first; this is the original
+        known = replace(known, state=None, end=None, wall_seconds=None, exit_code=None)
+    elif _contradicts(known, seen):
+        return Verdict.CONFLICT, replace(billed, views=views)
+    merged = _merge(known, seen)
+    if merged == billed.run:
+        return Verdict.DUPLICATE, replace(billed, views=views)
+    return Verdict.CORRECTED, Billed(billed.revision + 1, views, merged)
+
+
+def _is_rewrite(later: Run, original: Run) -> bool:
+    """Requeueing a job that has finished turns its row into REQUEUED and moves End to the requeue."""
+    return (
+        later.state == "REQUEUED"
+        and original.state not in (None, "REQUEUED")
+        and later.start == original.start
+        and later.end is not None
+        and original.end is not None
+        and original.end < later.end
+    )
+
+
+def _contradicts(known: Run, seen: Run) -> bool:
+    charges = ((run.state, run.start, run.end, run.wall_seconds, run.cores, run.gpus) for run in (known, seen))
+    return any(a is not None and b is not None and a != b for a, b in zip(*charges, strict=True))
+
+
+def _merge(known: Run, seen: Run) -> Run:
+    """Fill the gaps. A view with fewer steps can only show less CPU and memory, so the larger figure stands."""
+    filled = Run(*(b if a is None else a for a, b in zip(astuple(known), astuple(seen), strict=True)))
+    cpu = max(known, seen, key=lambda run: (run.cpu_ms is not None, run.cpu_ms or 0, run.system_cpu_ms is not None))
+    details = [
+        (new or old) if index in _EDITABLE else (old and new) if index == _AMBIGUOUS else (old or new)
+        for index, (old, new) in enumerate(zip_longest(known.details, seen.details, fillvalue=""))
+    ]
+    return replace(
+        filled,
+        cpu_ms=cpu.cpu_ms,
+        system_cpu_ms=cpu.system_cpu_ms,
+        memory_peak_bytes=_larger(known.memory_peak_bytes, seen.memory_peak_bytes),
+        task_peak_bytes=_larger(known.task_peak_bytes, seen.task_peak_bytes),
+        details=tuple(details),
+    )
+
+
+def _larger(a: int | None, b: int | None) -> int | None:
+    return b if a is None else a if b is None else max(a, b)
+
+
+def record_of(key: str, billed: Billed, generation: int, reporter: str, source: str, origin: Origin) -> UsageRecord:
+    run = billed.run
+    wall = None if run.wall_seconds is None else float(run.wall_seconds)
+    attributes = {name: value for name, value in zip(DETAILS, run.details, strict=False) if value}
+    if run.system_cpu_ms is not None:
+        attributes["system_cpu_seconds"] = str(run.system_cpu_ms / 1000)
+    if run.task_peak_bytes is not None:
+        attributes["max_task_rss_bytes"] = str(run.task_peak_bytes)
+    return UsageRecord(
+        record_id=key,
+        generation=generation,
+        revision=billed.revision,
+        change="created" if billed.revision == 1 else "corrected",
+        reporter=reporter,
+        site=reporter,
+        source=source,
+        kind="job",
+        job_id=run.job_id,
+        name=run.name,
+        queue=run.queue,
+        state=run.state,
+        exit_code=run.exit_code,
+        user=run.user,
+        group=run.group,
+        project=run.project,
+        vo=None,
+        workflow_id=None,
+        submit_time=None if run.submit is None else datetime.fromtimestamp(run.submit, UTC),
+        start_time=None if run.start is None else datetime.fromtimestamp(run.start, UTC),
+        end_time=None if run.end is None else datetime.fromtimestamp(run.end, UTC),
+        partial=False,
+        wall_seconds=wall,
+        cores=run.cores,
+        core_seconds=None if wall is None or run.cores is None else wall * run.cores,
+        gpus=run.gpus,
+        gpu_seconds=None if wall is None or run.gpus is None else wall * run.gpus,
+        cpu_seconds=None if run.cpu_ms is None else run.cpu_ms / 1000,
+        cpu_basis="unknown" if run.cpu_ms is None else "measured",
+        memory_requested_bytes=run.memory_requested_bytes,
+        memory_peak_bytes=run.memory_peak_bytes,
+        billed_elsewhere=run.state == "REVOKED",  # a federation's sibling, which ran on another cluster
+        supersedes=(),
+        attributes=attributes,
+        origin=origin,
+    )

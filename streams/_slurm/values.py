@@ -1,0 +1,111 @@
+"""Read one sacct value. An empty value is None; one that makes no sense raises BadDataError."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from coretally._errors import BadDataError
+from coretally._sacct.fields import FINAL_STATES, LOOK, OPEN_STATES
+
+MIB = 1 << 20
+_UNITS = {"K": 1 << 10, "M": MIB, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
+_DURATION = re.compile(r"(?:(?:(\d{1,7})-)?(\d{1,6}):)?([0-5]?\d):([0-5]\d)(?:\.(\d{1,6}))?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)([KMGTP]?)", re.ASCII)
+_TRES = re.compile(r"[^,=]+=[^,=]*(,[^,=]+=[^,=]*)*")
+
+
+def invalid(field: str, text: str) -> BadDataError:
+    return BadDataError(f"{text[:80]!r} is not a valid {field}")
+
+
+def is_job_id(text: str) -> bool:
+    return LOOK["JobID"].fullmatch(text) is not None
+
+
+def count(text: str, field: str) -> int | None:
+    if text.isdigit() and text.isascii() and len(text) <= 15:
+        return int(text)
+    if not text:
+        return None
+    raise invalid(field, text)
+
+
+def microseconds(text: str, field: str) -> int | None:
+    """`[D-]HH:MM:SS` or `MM:SS.mmm`."""
+    if text == "00:00:00":
+        return 0
+    if match := _DURATION.fullmatch(text):
+        days, hours, minutes, seconds, fraction = match.groups()
+        total = int(minutes) * 60 + int(seconds)
+        if hours:
+            total += int(hours) * 3600 + (int(days) * 86400 if days else 0)
+        return total * 1_000_000 + (int(fraction.ljust(6, "0")) if fraction else 0)
+    if not text:
+        return None
+    raise invalid(field, text)
+
+
+def seconds(text: str, field: str) -> int | None:
+    total = microseconds(text, field)
+    return None if total is None else total // 1_000_000
+
+
+def size_bytes(text: str, field: str, bare_unit: int = 1) -> int | None:
+    """Suffixes are powers of 1024. A bare number is in `bare_unit`."""
+    if not text:
+        return None
+    if not (match := _SIZE.fullmatch(text)):
+        raise invalid(field, text)
+    number, suffix = match.groups()
+    unit = _UNITS.get(suffix, bare_unit)
+    size = int(number) * unit if number.isdigit() else round(float(number) * unit)
+    if size >= 1 << 62:
+        raise invalid(field, text)
+    return size
+
+
+def requested_bytes(text: str, cores: int | None, nodes: str) -> int | None:
+    """ReqMem, which before Slurm 21.08 is per CPU (`500Mc`) or per node (`3Gn`). Zero states no amount."""
+    per = text[-1:]
+    size = size_bytes(text[:-1] if per in ("c", "n", "?") else text, "ReqMem", MIB)
+    times = cores if per == "c" else (int(nodes) if nodes.isdecimal() else None) if per == "n" else 1
+    return size * times if size and times else None
+
+
+class State(NamedTuple):
+    name: str
+    final: bool
+    cancelled_by: str
+
+
+@lru_cache(maxsize=1024)
+def state(text: str) -> State:
+    name, by, who = text.partition(" by ")
+    if (name not in FINAL_STATES and name not in OPEN_STATES) or (by and not who.lstrip("-").isdigit()):
+        raise invalid("State", text)
+    return State(name, name in FINAL_STATES, who)
+
+
+class Allocation(NamedTuple):
+    cores: int | None
+    gpus: int
+    memory_bytes: int | None
+
+
+@lru_cache(maxsize=4096)
+def allocation(text: str) -> Allocation:
+    """AllocTRES. `gres/gpu` is the total; typed entries such as `gres/gpu:a100` count only without it."""
+    if not _TRES.fullmatch(text):
+        raise invalid("AllocTRES", text)
+    entries = dict(entry.split("=") for entry in text.split(","))
+    gpus = count(entries.get("gres/gpu", ""), "GPU count")
+    if gpus is None:
+        gpus = sum(count(n, "GPU count") or 0 for name, n in entries.items() if name.startswith("gres/gpu:"))
+    memory = size_bytes(entries.get("mem", ""), "memory size", MIB)
+    return Allocation(count(entries.get("cpu", ""), "CPU count"), gpus, memory or None)
+
+
+def tres_entry(text: str, name: str) -> str:
+    """The value of `name` (given with its `=`) in a TRES list, or ""."""
+    rest = text[len(name) :] if text.startswith(name) else text.partition("," + name)[2]
+    return rest.partition(",")[0]

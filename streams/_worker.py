@@ -1,0 +1,133 @@
+"""The Faust worker: one agent that hands each partition's messages to its commit path."""
+
+import asyncio
+import os
+import ssl
+import threading
+from pathlib import Path
+from typing import Any, NoReturn
+
+import faust
+import mode
+import structlog
+from confluent_kafka import KafkaException
+
+from coretally._config import KafkaSettings
+from coretally._disk import claim_folder
+from coretally._errors import CoretallyError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.ledger import Ledger, open_ledger
+from coretally._kafka.stage import keep_running
+from coretally.streams._faust import App, Fetched, store_of
+from coretally.streams._partition import Partition
+from coretally.streams._table import Store
+
+log = structlog.get_logger()
+
+# Faust's defaults allow each partition 2 GB of cache. Most look-ups are of new keys, which the filter answers.
+_ROCKSDB = {
+    "write_buffer_size": 4 << 20,
+    "max_write_buffer_number": 2,
+    "block_cache_size": 4 << 20,
+    "bloom_filter_size": 10,
+    "max_open_files": 100,
+}
+
+
+def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
+    """Runs until a signal arrives. Any failure ends the process, which must then be started again."""
+    ledgers: list[Ledger] = []
+    keep_running(cluster, lambda: ledgers.append(open_ledger(cluster)), stop)
+    if stop.is_set():
+        return
+    folder, lock = claim_folder(state_dir / ledgers[0].group)
+    with lock:
+        worker = _Worker(cluster, ledgers[0], folder)
+        # mode's worker, which Faust's extends only with a banner and a spinner on standard output
+        mode.Worker(
+            worker.app, loop=worker.app.loop, quiet=True, redirect_stdouts=False, override_logging=False
+        ).execute_from_commandline()
+
+
+class _Worker:
+    def __init__(self, cluster: Cluster, ledger: Ledger, folder: Path) -> None:
+        self._cluster, self._ledger = cluster, ledger
+        self._owned: dict[int, Partition] = {}
+        self._queued: dict[int, list[Fetched]] = {}
+        self._rebalances = 0
+        # Not a member: fencing is by transactional id, so the broker need not check the group's generation.
+        self._outsider = cluster.consumer(ledger.group)
+        self._group = self._outsider.consumer_group_metadata()
+
+        session = cluster.settings.session_timeout
+        self.app = App(
+            ledger.group,
+            broker=[f"kafka://{address.strip()}" for address in cluster.address.split(",")],
+            broker_credentials=_credentials(cluster.settings),
+            broker_client_id="coretally",
+            broker_session_timeout=session,
+            broker_heartbeat_interval=min(1.0, session / 4),
+            broker_request_timeout=max(90.0, 2 * session),
+            consumer_max_fetch_size=256 << 10,
+            stream_buffer_maxsize=64,
+            datadir=folder,
+            topic_partitions=ledger.generation.partitions,
+        )
+        self._table = self.app.Table(
+            "meters",
+            partitions=ledger.generation.partitions,
+            changelog_topic=self.app.topic(ledger.changelog, acks=False, internal=True),
+            options=dict(_ROCKSDB),
+        )
+        self.app.consume(ledger.observations, self._handle, self._fail)
+        self.app.on_partitions_revoked.connect(self._forget)
+        self.app.on_partitions_assigned.connect(self._on_assigned)
+
+    async def _forget(self, *_: Any, **__: Any) -> None:
+        """Another worker may own any partition during a rebalance, so each is fenced and restored anew."""
+        self._rebalances += 1
+        self._owned.clear()
+        self._queued.clear()
+
+    async def _on_assigned(self, _: Any, /, *partitions: Any, **__: Any) -> None:
+        await self._forget()
+        numbers = sorted(at.partition for at in partitions[0] if at.topic == self._ledger.observations)
+        log.info("ready", generation=self._ledger.generation.number, partitions=numbers)
+
+    async def _handle(self, message: Fetched) -> None:
+        number = message.partition
+        if number not in self._owned:
+            rebalances = self._rebalances
+            partition = Partition(
+                self._cluster, self._ledger, number, Store(store_of(self._table, number)), self._group
+            )
+            for _ in partition.restore():
+                await asyncio.sleep(0)  # a long restore must not hold up a rebalance; the store keeps its progress
+                if self.app.rebalancing or self._rebalances != rebalances:
+                    return
+            self._owned[number] = partition
+        self._queued.setdefault(number, []).append(message)
+        if message.last:  # one transaction for all that was fetched together; nothing awaits within it
+            self._owned[number].process(self._queued.pop(number))
+
+    def _fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, CoretallyError | KafkaException):
+            log.error(
+                "stopping",
+                cause=self._cluster.explain(error) if isinstance(error, KafkaException) else str(error),
+            )
+        else:
+            log.error("stopping", exc_info=error)
+        os._exit(getattr(error, "exit_status", 1))
+
+
+def _credentials(settings: KafkaSettings) -> Any:
+    context = ssl.create_default_context(cafile=settings.ca_file) if settings.tls else None
+    if password := settings.password():
+        return faust.SASLCredentials(
+            username=settings.username,
+            password=password.get_secret_value(),
+            mechanism="SCRAM-SHA-512",
+            ssl_context=context,
+        )
+    return context
