@@ -1,0 +1,1 @@
+"""Deliver each version of each usage record exactly once."""

@@ -1,0 +1,159 @@
+"""Deliver each message of `usage` to BigQuery once.
+
+The group's committed offset names the write stream of the partition's owner. A new owner:
+1. finalizes that stream, so that the old owner, even if only paused, can append no more;
+2. only then asks the table where it ends, and resumes after that;
+3. opens a stream of its own, and commits its name to Kafka before the first append.
+Whenever an outcome is unknown or a commit fails, the sink drops everything and starts again from step 1.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+import structlog
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+
+from coretally._config import BigQuerySettings
+from coretally._errors import SetupError, TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.ledger import open_ledger
+from coretally._kafka.reading import position_of, take
+from coretally._kafka.stage import keep_running
+from coretally.sinks._bigquery.clients import Clients, connect
+from coretally.sinks._bigquery.rows import serialise
+from coretally.sinks._bigquery.stream import WriteStream, finalize
+from coretally.sinks._bigquery.tables import Tables
+from coretally.sinks._reading import UsageReader
+
+log = structlog.get_logger()
+
+_BATCH = 10_000
+_REQUEST_BYTES = 3 << 20  # BigQuery takes 20 MB, and gRPC servers 4 MB by default
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """The metadata of a committed offset. The offset holds only for this table and this topic."""
+
+    format: int
+    table: str
+    topic_id: str
+    stream: str
+
+
+def run(cluster: Cluster, settings: BigQuerySettings, site: str, stop: threading.Event) -> None:
+    def session() -> None:
+        with contextlib.closing(connect(settings)) as clients:
+            _Sink(cluster, clients, site, stop).run()
+
+    keep_running(cluster, session, stop)
+
+
+@dataclass(slots=True)
+class _Owned:
+    stream: WriteStream
+    next_offset: int
+
+
+class _Sink:
+    def __init__(self, cluster: Cluster, clients: Clients, site: str, stop: threading.Event) -> None:
+        self._cluster, self._clients, self._stop = cluster, clients, stop
+        self._topic, self._usage = cluster.topics.usage, open_ledger(cluster).usage
+        self._tables = Tables(clients, site)
+        self._table = self._tables.prepare()
+        self._reader = UsageReader(cluster, "bigquery", self._usage.id)
+        self._owned: dict[int, _Owned] = {}
+        self._consumer = cluster.consumer(cluster.topics.sink_group("bigquery"))
+
+    def run(self) -> None:
+        try:
+            self._consumer.subscribe([self._topic], on_assign=self._take_over, on_revoke=self._let_go)
+            while not self._stop.is_set():
+                if messages := take(self._consumer, _BATCH, 0.5):
+                    self._deliver(messages)
+        finally:
+            self._let_go()
+            self._consumer.close()
+
+    def _take_over(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if not partitions:
+            return
+        resume = {}
+        for at in consumer.committed(partitions, REQUEST_SECONDS):
+            if at.error:
+                raise KafkaException(at.error)
+            claim = _claim_in(at.metadata)
+            if claim and claim.table == self._table:  # a stream of another table cannot add to this one
+                finalize(self._clients, claim.stream)
+            ours = claim and (claim.table, claim.topic_id) == (self._table, self._usage.id)
+            resume[at.partition] = at.offset if ours else 0
+        written = self._tables.last_offsets(self._usage.id)
+        for number, offset in resume.items():
+            stream = WriteStream(self._clients, self._tables.path, self._stop)
+            self._owned[number] = _Owned(stream, max(offset, written.get(number, -1) + 1))
+        self._commit(*resume)
+        consumer.assign(
+            [TopicPartition(self._topic, n, self._owned[n].next_offset or OFFSET_BEGINNING) for n in resume]
+        )
+        log.info("ready", partitions=sorted(resume))
+
+    def _let_go(self, *_: object) -> None:
+        for owned in self._owned.values():
+            owned.stream.close()
+        self._owned.clear()
+
+    def _commit(self, *numbers: int) -> None:
+        offsets = []
+        for number in numbers:
+            owned = self._owned[number]
+            claim = msgspec.json.encode(Claim(1, self._table, self._usage.id, owned.stream.name)).decode()
+            offsets.append(TopicPartition(self._topic, number, owned.next_offset, metadata=claim))
+        for at in self._consumer.commit(offsets=offsets, asynchronous=False):
+            if at.error:
+                raise KafkaException(at.error)
+
+    def _deliver(self, messages: list[Message]) -> None:
+        if self._cluster.describe(self._topic) != self._usage:
+            raise TransientError(f"{self._topic} has changed while it was being read")
+        # One fetch can span a rebalance, and so hold messages that are another's or are already written.
+        unread: dict[int, dict[int, Message]] = {}
+        for message in messages:
+            _, number, offset = position_of(message)
+            if number in self._owned and offset >= self._owned[number].next_offset:
+                unread.setdefault(number, {})[offset] = message
+        for number, by_offset in unread.items():
+            for rows in self._requests(number, by_offset):
+                while rows and (refused := self._owned[number].stream.append([row for _, row in rows])):
+                    for index, reason in refused.items():
+                        self._reader.set_aside(rows[index][0], f"BigQuery refused the row: {reason}")
+                    rows = [row for index, row in enumerate(rows) if index not in refused]
+            self._owned[number].next_offset = max(by_offset) + 1
+            self._commit(number)
+
+    def _requests(self, number: int, by_offset: dict[int, Message]) -> Iterator[list[tuple[Message, bytes]]]:
+        """Rows in Kafka's order, so that the table's greatest offset always implies all before it."""
+        rows: list[tuple[Message, bytes]] = []
+        size = 0
+        for offset, message in sorted(by_offset.items()):
+            if record := self._reader.decode(message):
+                row = serialise(record, self._usage.id, number, offset)
+                if size + len(row) > _REQUEST_BYTES:
+                    yield rows
+                    rows, size = [], 0
+                rows.append((message, row))
+                size += len(row) + 4
+        yield rows
+
+
+def _claim_in(metadata: str | None) -> Claim | None:
+    if not metadata:
+        return None
+    try:
+        claim = msgspec.json.decode(metadata, type=Claim)
+    except msgspec.DecodeError:
+        claim = None
+    if claim is None or claim.format != 1:
+        raise SetupError("the BigQuery sink's offsets were committed by a later release or another program")
+    return claim

@@ -1,0 +1,101 @@
+"""The store's tables, and how one writer and any number of readers take turns with the file.
+
+DuckDB lets no other process open a file that one has open for writing. A reader announces itself by holding
+a shared lock beside the file; the sink then closes the file until no reader is left.
+"""
+
+import contextlib
+import fcntl
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+
+from coretally._disk import try_lock
+from coretally._errors import CoretallyError, SetupError
+from coretally.schemas._columns import SINK_COLUMNS, Column, current_records_sql
+
+FORMAT = 1
+_TYPES = {
+    "string": "VARCHAR",
+    "long": "BIGINT",
+    "double": "DOUBLE",
+    "boolean": "BOOLEAN",
+    "timestamp": "TIMESTAMPTZ",
+}
+_OFFLINE = {"autoinstall_known_extensions": "false"}
+_WRITER = _OFFLINE | {"threads": "1", "memory_limit": "256MB"}
+_READER_WAIT_SECONDS = 120
+
+
+def _type(column: Column) -> str:
+    members = ", ".join(f'"{child.name}" {_type(child)}' for child in column.children)
+    return (f"STRUCT({members})" if members else _TYPES[column.type]) + "[]" * column.repeated
+
+
+def _readers_lock(path: Path) -> Path:
+    return path.with_name(path.name + ".readers")
+
+
+def readers_are_waiting(path: Path) -> bool:
+    if lock := try_lock(_readers_lock(path)):
+        lock.close()
+    return lock is None
+
+
+def _connect(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection | None:
+    try:
+        db = duckdb.connect(path, read_only=read_only, config=dict(_OFFLINE if read_only else _WRITER))
+    except duckdb.Error as error:
+        if "lock on file" in str(error):
+            return None
+        raise SetupError(f"cannot open the store {path}: {error}") from error
+    db.execute("SET TimeZone = 'UTC'")
+    return db
+
+
+def _format_of(db: duckdb.DuckDBPyConnection, path: Path) -> int | None:
+    if not db.execute("SELECT 1 FROM duckdb_tables() WHERE table_name = 'store_format'").fetchall():
+        return None
+    [(version,)] = db.execute("SELECT version FROM store_format").fetchall()
+    if version > FORMAT:
+        db.close()
+        raise SetupError(f"the store {path} has format {version}; upgrade coretally")
+    return int(version)
+
+
+def try_writing(path: Path) -> duckdb.DuckDBPyConnection | None:
+    """A connection to a store that has all its tables, or None while a reader has the file or wants it."""
+    if readers_are_waiting(path) or (db := _connect(path, read_only=False)) is None:
+        return None
+    if _format_of(db, path) is None:
+        columns = ", ".join(f'"{column.name}" {_type(column)}' for column in SINK_COLUMNS)
+        db.execute(f"""
+            BEGIN;
+            CREATE TABLE store_format AS SELECT {FORMAT} AS version;
+            CREATE TABLE positions (topic_id VARCHAR, kafka_partition BIGINT, next_offset BIGINT);
+            CREATE TABLE usage_versions ({columns});
+            CREATE VIEW usage_current AS {current_records_sql("usage_versions")};
+            COMMIT
+        """)
+    return db
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    missing = SetupError(f"there is no store at {path} yet; `coretally up` or `coretally sink store` fills it")
+    if not path.exists():
+        raise missing
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(FileNotFoundError):  # then no sink has used the file in this place
+            fcntl.flock(stack.enter_context(_readers_lock(path).open("rb")), fcntl.LOCK_SH)
+        deadline = time.monotonic() + _READER_WAIT_SECONDS
+        while (db := _connect(path, read_only=True)) is None:
+            if time.monotonic() > deadline:
+                raise CoretallyError(f"another program keeps {path} open for writing")
+            time.sleep(0.02)
+        stack.callback(db.close)
+        if _format_of(db, path) is None:
+            raise missing
+        yield db

@@ -1,0 +1,61 @@
+"""Totals from the store. A run's usage is spread evenly from its start to its end, and days are UTC."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from coretally._errors import SetupError
+from coretally.sinks._store import database
+
+LABELS = ("site", "source", "vo", "project", "group", "user", "queue", "state")
+PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
+GROUPS = (*LABELS, *PERIODS)
+TOTALS = ("jobs", "core_hours", "gpu_hours", "cpu_hours", "cpu_efficiency", "cpu_known")
+
+_FOREVER = 1 << 40
+
+
+def report(path: Path, by: Sequence[str], start: datetime | None, end: datetime | None) -> list[tuple[Any, ...]]:
+    """One row of `by` and TOTALS for each group, from `start` up to but not including `end`.
+
+    A job is counted in the period in which it ended. Efficiency is CPU time over the core time of those runs
+    whose CPU time is known, and `cpu_known` is their share of all core time.
+    """
+    if unknown := [name for name in by if name not in GROUPS]:
+        raise SetupError(f"cannot total by {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    keys = [f"strftime(make_timestamp(day * 86400000000), '{PERIODS[n]}')" if n in PERIODS else f'"{n}"' for n in by]
+    if set(by) & set(PERIODS):
+        pieces = """
+            SELECT *, greatest($start, day * 86400) AS lo, least($end, (day + 1) * 86400) AS hi
+            FROM runs, unnest(generate_series(greatest(began, $start) // 86400, least(ended, $end) // 86400)) AS _(day)
+        """
+    else:
+        pieces = "SELECT *, $start AS lo, $end AS hi FROM runs"
+    query = f"""
+        WITH runs AS (
+            SELECT *, epoch(end_time)::BIGINT AS ended, least(epoch(start_time)::BIGINT, ended) AS began
+            FROM usage_current WHERE NOT billed_elsewhere AND ended >= $start AND began < $end
+        ), pieces AS (
+            SELECT *, ended >= lo AND ended < hi AS ends_here,
+                CASE WHEN ended > began THEN greatest(0, least(ended, hi) - greatest(began, lo)) / (ended - began)
+                     ELSE ends_here::DOUBLE END AS share,
+                CASE WHEN cpu_seconds IS NULL THEN 0 ELSE core_seconds END AS measured
+            FROM ({pieces})
+        )
+        SELECT {"".join(f"{key}, " for key in keys)}
+            count(*) FILTER (ends_here AND NOT partial),
+            fsum(core_seconds * share) / 3600,
+            fsum(gpu_seconds * share) / 3600,
+            fsum(cpu_seconds * share) / 3600,
+            fsum(cpu_seconds * share) / nullif(fsum(measured * share), 0),
+            fsum(measured * share) / nullif(fsum(core_seconds * share), 0)
+        FROM pieces WHERE share > 0 OR ends_here
+        GROUP BY ALL HAVING count(*) > 0 ORDER BY ALL
+    """
+    bounds = {
+        "start": int(start.timestamp()) if start else 0,
+        "end": int(end.timestamp()) if end else _FOREVER,
+    }
+    with database.reading(path) as db:
+        return db.execute(query, bounds).fetchall()

@@ -1,0 +1,121 @@
+"""Copy `usage` into DuckDB. Offsets are written in the same transaction as rows, so each arrives once."""
+
+import contextlib
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+import structlog
+from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
+
+from coretally._disk import try_lock
+from coretally._errors import CoretallyError, SetupError, TransientError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.ledger import open_ledger
+from coretally._kafka.reading import position_of, take
+from coretally._kafka.stage import keep_running
+from coretally.schemas import _avro
+from coretally.sinks._reading import UsageReader
+from coretally.sinks._store import database
+from coretally.sinks._store.frames import Frame, frame_of
+
+log = structlog.get_logger()
+
+_BATCH = 20_000
+_BATCH_SECONDS = 0.5
+_IDLE_SECONDS = 5  # after which the file is closed, so that DuckDB's own tools can open it
+
+
+def run(cluster: Cluster, path: Path, stop: threading.Event) -> None:
+    if (lock := try_lock(path.with_name(path.name + ".sink"))) is None:
+        raise SetupError(f"another sink is writing {path}")
+    with lock:
+        try:
+            keep_running(cluster, lambda: _Sink(cluster, path, stop).run(), stop)
+        except duckdb.Error as error:
+            raise CoretallyError(f"cannot write the store {path}: {error}") from error
+
+
+class _Sink:
+    def __init__(self, cluster: Cluster, path: Path, stop: threading.Event) -> None:
+        self._cluster, self._path, self._stop = cluster, path, stop
+        self._usage = open_ledger(cluster).usage
+        self._reader = UsageReader(cluster, "store", self._usage.id)
+        self._db: duckdb.DuckDBPyConnection | None = None
+
+    def run(self) -> None:
+        topic = self._cluster.topics.usage
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            if (db := self._open()) is None:
+                return
+            query = "SELECT kafka_partition, next_offset FROM positions WHERE topic_id = ?"
+            stored = dict(db.execute(query, [self._usage.id]).fetchall())
+            consumer = self._cluster.consumer(self._cluster.topics.sink_group("store"))
+            stack.callback(consumer.close)
+            consumer.assign(
+                [TopicPartition(topic, n, stored.get(n, OFFSET_BEGINNING)) for n in range(self._usage.partitions)]
+            )
+            log.info("ready", path=str(self._path))
+            written = time.monotonic()
+            while not self._stop.is_set():
+                if messages := take(consumer, _BATCH, _BATCH_SECONDS):
+                    if positions := self._write(messages):  # the group's offsets only show the lag
+                        consumer.commit(
+                            offsets=[TopicPartition(topic, *at) for at in positions.items()],
+                            asynchronous=True,
+                        )
+                    written = time.monotonic()
+                if time.monotonic() - written > _IDLE_SECONDS or database.readers_are_waiting(self._path):
+                    self._close()
+
+    def _open(self) -> duckdb.DuckDBPyConnection | None:
+        """Waits for readers. None if the sink was stopped meanwhile."""
+        warn_at = time.monotonic() + 60
+        while self._db is None and not self._stop.is_set():
+            self._db = database.try_writing(self._path)
+            if self._db is None:
+                self._stop.wait(0.05)
+                if time.monotonic() > warn_at:
+                    log.warning("waiting for another program to close the store", path=str(self._path))
+                    warn_at += 600
+        return self._db
+
+    def _close(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+
+    def _write(self, messages: list[Message]) -> dict[int, int]:
+        if self._cluster.describe(self._cluster.topics.usage) != self._usage:
+            raise TransientError(f"{self._cluster.topics.usage} has changed while it was being read")
+        frame = self._frame(messages)
+        if (db := self._open()) is None:
+            return {}
+        positions = {partition: offset + 1 for _, partition, offset in map(position_of, messages)}
+        db.begin()
+        if frame:
+            db.register("batch", frame)
+            db.execute("INSERT INTO usage_versions BY NAME SELECT * FROM batch")
+            db.unregister("batch")
+        keys = [self._usage.id, list(positions)]
+        db.execute("DELETE FROM positions WHERE topic_id = ? AND list_contains(?, kafka_partition)", keys)
+        db.execute("INSERT INTO positions SELECT ?, unnest(?), unnest(?)", [*keys, list(positions.values())])
+        db.commit()
+        return positions
+
+    def _frame(self, messages: list[Message]) -> Frame | None:
+        values = [message.value() or b"" for message in messages]
+        if all(value.startswith(_avro.HEADER) for value in values):
+            with contextlib.suppress(ValueError):
+                return self._frame_of(messages, values)
+        # Another release wrote some of these, or one is damaged: read them one by one.
+        decoded = [(message, record) for message in messages if (record := self._reader.decode(message))]
+        if not decoded:
+            return None
+        return self._frame_of([message for message, _ in decoded], [_avro.encode(record) for _, record in decoded])
+
+    def _frame_of(self, messages: list[Message], values: list[bytes]) -> Frame:
+        _, partitions, offsets = zip(*map(position_of, messages), strict=True)
+        return frame_of(values, self._usage.id, partitions, offsets)
