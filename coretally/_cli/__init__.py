@@ -1,0 +1,62 @@
+"""The command line. Commands import what they run only when called, so a site needs no extra."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from coretally._cli import check, files, inspect, setup, stages
+from coretally._cli.common import ConfigOption
+from coretally._cli.output import say
+from coretally._config import FILE_VARIABLE
+from coretally._errors import CoretallyError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("coretally", version("coretally"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    config: ConfigOption = None,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A usage ledger for research computing.
+
+    Exit status: 0 done; 1 failed; 2 wrong call, settings or file; 3 done, but some rows were set aside.
+    """
+    if config:
+        os.environ[FILE_VARIABLE] = str(config.absolute())
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+_add("Start", setup.demo, setup.init, check.check, stages.up)
+_add("Look", inspect.report, inspect.tail, inspect.rejects)
+_add("One stage", stages.produce, stages.intake, stages.stream, stages.sink)
+app.add_typer(files.meter, name="meter", rich_help_panel="Files")
+app.add_typer(files.import_, name="import", rich_help_panel="Files")
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # rows are many and short-lived, and form no cycles
+    try:
+        app(prog_name="coretally")
+    except CoretallyError as error:
+        say(f"error: {error}")
+        sys.exit(error.exit_status)

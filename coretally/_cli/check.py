@@ -1,0 +1,114 @@
+"""`check`: try each connection and permission that the settings need."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from coretally._cli.common import ConfigOption, connected, require, start
+from coretally._cli.output import printable
+from coretally._config import Settings, config_file
+from coretally._disk import open_lock
+from coretally._errors import CoretallyError
+
+if TYPE_CHECKING:
+    from coretally._kafka.cluster import Cluster
+
+
+def check(config: ConfigOption = None) -> None:
+    """Test the settings and each connection in them. Creates BigQuery's tables, and publishes nothing."""
+    settings = start(config, "check")
+    print(f"ok      settings: {config_file(config) or 'no file, so the defaults'}")
+    failed = False
+    for name, test in _checks(settings):
+        try:
+            print(f"ok      {name}: {printable(test())}", flush=True)
+        except CoretallyError as error:
+            print(f"FAILED  {name}: {printable(str(error))}", flush=True)
+            failed = True
+    raise typer.Exit(int(failed))
+
+
+def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+    yield "state_dir", partial(_check_folder, settings.state_dir)
+    yield "kafka", partial(_check_kafka, settings)
+    for cluster in settings.slurm:
+        yield f"slurm.{cluster}", partial(_check_slurm, settings, cluster)
+    if settings.central:
+        yield "meters", _check_meters
+        for sink in settings.sinks.names:
+            yield f"sinks.{sink}", partial(_check_store if sink == "store" else _check_bigquery, settings)
+
+
+def _check_folder(folder: Path) -> str:
+    probe = folder / ".check"
+    open_lock(probe).close()
+    probe.unlink(missing_ok=True)
+    return f"{folder} is writable"
+
+
+def _check_kafka(settings: Settings) -> str:
+    with connected(settings, briefly=True) as cluster:
+        cluster.topic_names()
+        _check_rights(cluster, settings)
+        return f"connected to {cluster.address}, with the rights that are needed"
+
+
+def _check_rights(cluster: "Cluster", settings: Settings) -> None:
+    from coretally.schemas._raw import source_of
+
+    names = cluster.topics
+    for slurm_cluster in settings.slurm:
+        cluster.require_rights(names.raw(settings.site, source_of(slurm_cluster)), "WRITE")
+    for topic in (names.usage, names.rejects, names.schemas, names.generations) if settings.central else ():
+        cluster.require_rights(topic, "READ", "WRITE")
+
+
+def _check_slurm(settings: Settings, cluster: str) -> str:
+    from coretally.producers._slurm_tools import SlurmTools
+
+    tools = SlurmTools(cluster, settings.slurm[cluster], threading.Event())
+    warnings = tools.prepare()
+    now = int(time.time())
+    ended = sum(1 for _ in tools.ended_between(now - 600, now))
+    return "; ".join(
+        [
+            f"sacct offers {len(tools.fields)} fields, and {ended:,} jobs ended in the last ten minutes",
+            *warnings,
+        ]
+    )
+
+
+def _check_meters() -> str:
+    require("streams")
+    return "Faust is installed"
+
+
+def _check_store(settings: Settings) -> str:
+    require("store")
+    from coretally.sinks._store import database
+
+    if settings.store_path.exists():
+        with database.reading(settings.store_path):
+            pass
+    return _check_folder(settings.store_path.parent)
+
+
+def _check_bigquery(settings: Settings) -> str:
+    require("bigquery")
+    from coretally.sinks._bigquery.clients import connect
+    from coretally.sinks._bigquery.stream import WriteStream, finalize
+    from coretally.sinks._bigquery.tables import Tables
+
+    assert settings.sinks.bigquery
+    with contextlib.closing(connect(settings.sinks.bigquery)) as clients:
+        tables = Tables(clients, settings.site)
+        tables.prepare()
+        tables.last_offsets("")
+        finalize(clients, WriteStream(clients, tables.path, threading.Event()).name)
+    return f"{tables.path} exists, and can be queried and written"

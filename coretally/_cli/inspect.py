@@ -1,0 +1,129 @@
+"""`report`, `tail` and `rejects`."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from coretally._cli.common import ConfigOption, connected, moment, require, start
+from coretally._cli.output import Format, FormatOption, Printer, record_printer, say
+from coretally._errors import BadDataError, SetupError
+from coretally.schemas._accounts import Reject
+
+if TYPE_CHECKING:
+    from confluent_kafka import Message
+
+    from coretally._kafka.cluster import Cluster
+
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new ones until Ctrl-C.")]
+
+
+def report(
+    by: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B,...", help="Any of site, source, vo, project, group, user, queue, state, day, month."
+        ),
+    ] = "site",
+    since: Annotated[
+        datetime | None, typer.Option("--from", parser=moment, metavar="DATE", help="Start, in UTC.")
+    ] = None,
+    until: Annotated[
+        datetime | None,
+        typer.Option("--to", parser=moment, metavar="DATE", help="End, in UTC; this moment is left out."),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Total jobs, core-hours, GPU-hours and CPU efficiency from the store."""
+    require("store")
+    groups = list(dict.fromkeys(filter(None, by.lower().replace(" ", "").split(","))))
+    if since and until and until <= since:
+        raise SetupError("--to must be later than --from. It is left out, so for one day give the next day as --to")
+    settings = start(config, "report")
+    if "store" not in settings.sinks.names and not settings.store_path.exists():
+        raise SetupError("`report` reads the store, which is off; add a [sinks.store] section to the settings")
+    print_report(settings.store_path, groups, since, until, form)
+
+
+def print_report(path: Path, by: Sequence[str], since: datetime | None, until: datetime | None, form: Format) -> None:
+    from coretally.sinks._store import report as totals
+
+    rows = totals.report(path, by, since, until)
+    fields = (*by, *totals.TOTALS)
+    shown = dict.fromkeys(by, "") | dict(zip(totals.TOTALS, (",", ",.2f", ",.2f", ",.2f", ".1%", ".1%"), strict=True))
+    Printer(form, fields, shown).print([dict(zip(fields, row, strict=True)) for row in rows])
+    if not rows:
+        say("the store has no usage in that period")
+
+
+def tail(
+    last: Annotated[int, typer.Option("--last", "-n", min=0, help="How many of the newest to print.")] = 10,
+    everything: Annotated[bool, typer.Option("--all", help="Print all, from the start.")] = False,
+    follow: Follow = False,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Print records from the usage topic, corrections included."""
+    from coretally._kafka.ledger import published_schemas
+    from coretally.schemas._avro import Decoder
+
+    with connected(start(config, "tail"), briefly=not follow) as cluster:
+        printer, decoder = record_printer(form), Decoder(published_schemas(cluster))
+        for messages in _read(cluster, cluster.topics.usage, None if everything else last, follow):
+            records = []
+            for message in messages:
+                try:
+                    records.append(decoder.decode(message.value() or b""))
+                except BadDataError as error:
+                    say(f"partition {message.partition()}, offset {message.offset()}: {error}")
+            printer.print(records)
+
+
+def rejects(follow: Follow = False, form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
+    """Print the rows that were set aside, with the reasons, and then what became of each source's rows."""
+    from coretally._kafka.ledger import source_accounts
+
+    shown = {"stage": "", "topic": "", "offset": ",", "file": "", "line": ",", "reason": ""}
+    with connected(start(config, "rejects"), briefly=not follow) as cluster:
+        printer = Printer(form, Reject.__struct_fields__, shown, widest=300)
+        for messages in _read(cluster, cluster.topics.rejects, None, follow):
+            found = []
+            for message in messages:
+                try:
+                    found.append(msgspec.json.decode(message.value() or b"", type=Reject))
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    say(f"offset {message.offset()} is not a reject: {error}")
+            printer.print(found)
+        for account in source_accounts(cluster):
+            say(
+                f"{account.topic}: {account.counts}"
+                + f"; {account.waiting:,} chunks still to be metered" * bool(account.waiting)
+            )
+
+
+def _read(cluster: "Cluster", topic: str, last: int | None, follow: bool) -> Iterator[list["Message"]]:
+    from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+    from coretally._kafka import reading
+
+    if (info := cluster.describe(topic)) is None:
+        raise SetupError(f"there is no topic {topic} yet; `coretally up` creates it")
+    ends = cluster.end_offsets(topic, range(info.partitions), settled=True)
+    if last is None:
+        yield from reading.read_range(cluster, topic, dict.fromkeys(ends, OFFSET_BEGINNING), ends)
+    else:
+        yield reading.read_last(cluster, topic, ends, last)
+    if follow:
+        consumer = cluster.consumer(f"{cluster.topics.prefix}.reader")
+        try:
+            consumer.assign([TopicPartition(topic, *at) for at in ends.items()])
+            while True:
+                yield reading.take(consumer, 10_000, 0.2)
+        except KeyboardInterrupt:
+            raise typer.Exit from None
+        finally:
+            consumer.close()

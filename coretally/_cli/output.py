@@ -1,0 +1,111 @@
+"""Print rows as a table, JSON lines or CSV, so that users' text stays text in terminals and spreadsheets."""
+
+import csv
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from rich.cells import cell_len, set_cell_size
+
+# Control characters, line separators and the marks that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_C1_IN_UTF8 = re.compile(b"\xc2[\x80-\x9f]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_json = msgspec.json.Encoder()
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+FormatOption = Annotated[
+    Format, typer.Option("--format", help="A table shows the main fields; jsonl and csv show all.")
+]
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str) -> None:
+    """A message for the person, on standard error. Pass users' text through `printable` first."""
+    sys.stderr.write("".join(printable(line) + "\n" for line in text.split("\n")))
+
+
+class Printer:
+    """Rows are structs or dicts with the fields `fields`. `shown` picks a table's columns and their formats."""
+
+    def __init__(self, form: Format, fields: Sequence[str], shown: Mapping[str, str], widest: int = 40) -> None:
+        self._form, self._fields, self._shown, self._widest = form, fields, shown, widest
+        self._widths: list[int] = []
+        if form is Format.CSV:
+            self._csv = csv.writer(sys.stdout)
+            self._csv.writerow(fields)
+
+    def print(self, rows: Sequence[Any]) -> None:
+        if not rows:
+            return
+        get: Callable[[Any, str], Any] = dict.get if isinstance(rows[0], dict) else getattr
+        if self._form is Format.JSONL:
+            lines = _json.encode_lines(rows)
+            if b"\xc2" in lines:  # JSON escapes the other control characters by itself
+                lines = _C1_IN_UTF8.sub(lambda match: b"\\u%04x" % match[0][1], lines)
+            sys.stdout.buffer.write(lines.replace("\u2028".encode(), b"\\u2028").replace("\u2029".encode(), b"\\u2029"))
+        elif self._form is Format.CSV:
+            self._csv.writerows([_csv_cell(get(row, name)) for name in self._fields] for row in rows)
+        else:
+            self._print_table(
+                [[self._cell(get(row, name), spec) for name, spec in self._shown.items()] for row in rows]
+            )
+        sys.stdout.flush()
+
+    def _cell(self, value: object, spec: str) -> str:
+        if value is None:
+            return "-"
+        text = printable(format(value, spec))
+        return text if cell_len(text) <= self._widest else set_cell_size(text, self._widest - 1) + "…"
+
+    def _print_table(self, rows: list[list[str]]) -> None:
+        """Not a rich table, which needs all its rows at once. Columns only ever widen."""
+        if not self._widths:
+            rows.insert(0, list(self._shown))
+            self._widths = [0] * len(self._shown)
+        columns = zip(*rows, strict=True)
+        self._widths = [max(width, *map(cell_len, column)) for width, column in zip(self._widths, columns, strict=True)]
+        numeric = [spec.startswith((",", ".")) for spec in self._shown.values()]
+        for row in rows:
+            cells = (
+                " " * (width - cell_len(cell)) + cell if right else cell + " " * (width - cell_len(cell))
+                for cell, width, right in zip(row, self._widths, numeric, strict=True)
+            )
+            print("  ".join(cells).rstrip())
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        value = "'" + value if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+        return printable(value) if sys.stdout.isatty() else value
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    return value if value is None or type(value) in (int, float) else _json.encode(value).decode()
+
+
+def record_printer(form: Format) -> Printer:
+    from coretally.schemas._usage import UsageRecord
+
+    shown = dict.fromkeys(("site", "job_id", "name", "user", "project", "state"), "") | {
+        "end_time": "%Y-%m-%dT%H:%M:%SZ",
+        "cores": ",",
+        "core_seconds": ",.0f",
+        "gpu_seconds": ",.0f",
+        "cpu_seconds": ",.1f",
+        "change": "",
+    }
+    return Printer(form, UsageRecord.__struct_fields__, shown, widest=24)

@@ -1,0 +1,51 @@
+"""`demo` and `init`."""
+
+import contextlib
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coretally import _config, _logs
+from coretally._cli.common import ConfigOption, require
+from coretally._cli.inspect import print_report
+from coretally._cli.output import Format, say
+from coretally._config import DEFAULT_FILE, config_file
+from coretally._errors import SetupError
+from coretally._processes import stop_on_signals
+
+
+def demo(
+    keep: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep the data in this new folder, to explore.")
+    ] = None,
+) -> None:
+    """Run the whole pipeline on a local Kafka with three simulated sites, and show the result."""
+    require("broker", "streams", "store")
+    from coretally._demo import run
+
+    if keep and keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
+        raise SetupError(f"--keep: {keep} exists and is not an empty folder")
+    with contextlib.ExitStack() as stack:
+        folder = (keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="coretally-demo-")))).absolute()
+        config = run.prepare(folder)
+        settings = _config.load(config)
+        _logs.configure(settings, "demo")
+        verdict = run.run(settings, config, stop_on_signals(), say)
+        print_report(settings.store_path, ["site", "project"], None, None, Format.TABLE)
+        say(verdict)
+    if keep:
+        say(f"Explore it with: coretally report --config {config} --by user,day")
+
+
+def init(config: ConfigOption = None) -> None:
+    """Write a commented coretally.toml."""
+    path = config_file(config) or DEFAULT_FILE
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(files("coretally._cli").joinpath("template.toml").read_text(encoding="utf-8"))
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}") from error
+    say(f"Wrote {path}. Name your site and cluster in it, then run `coretally check` and `coretally up`.")

@@ -1,0 +1,132 @@
+"""`up`, and the commands that each run one stage."""
+
+import contextlib
+import sys
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import structlog
+import typer
+
+from coretally._cli.common import ConfigOption, connected, moment, require, start
+from coretally._config import config_file
+from coretally._errors import SetupError
+from coretally._processes import stop_on_signals
+
+if TYPE_CHECKING:
+    from rich.progress import TaskID
+
+    from coretally.producers._cursor import Pass
+
+log = structlog.get_logger()
+
+
+class SinkName(StrEnum):
+    STORE = "store"
+    BIGQUERY = "bigquery"
+
+
+def up(config: ConfigOption = None) -> None:
+    """Run all that the settings name, with a local Kafka if none is configured. Ctrl-C stops it all."""
+    from coretally._broker.server import LocalBroker
+    from coretally._supervisor import Supervisor, stages_of
+
+    settings = start(config, "up")
+    local = settings.kafka.bootstrap_servers is None
+    if not (stages := stages_of(settings)):
+        raise SetupError("there is nothing to run: central is false, and no source is configured")
+    require(*["broker"] * local, *(["streams", *settings.sinks.names] if settings.central else []))
+    stop = stop_on_signals()
+    with contextlib.ExitStack() as stack:
+        broker = stack.enter_context(LocalBroker(settings.state_dir / "broker", settings.broker)) if local else None
+        if broker:
+            log.info("the local broker is up", address=broker.address, state_dir=str(settings.state_dir))
+        supervisor = stack.enter_context(Supervisor(stages, config_file(config), broker))
+        if not stop.is_set():
+            supervisor.run(stop)
+    if supervisor.given_up:
+        raise SetupError(f"these stages stopped for good, and their messages say why: {', '.join(supervisor.given_up)}")
+
+
+def produce(
+    once: Annotated[bool, typer.Option("--once", help="Catch up and exit, as from cron.")] = False,
+    since: Annotated[
+        datetime | None,
+        typer.Option(parser=moment, metavar="DATE", help="Also backfill the jobs that ended since then (UTC)."),
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Poll the configured clusters and publish what sacct says."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from coretally.producers import _run
+
+    settings = start(config, "produce")
+    stop = stop_on_signals()
+    # Under `up` the stages share one terminal, and the producer is not in its foreground.
+    bars = Progress(console=Console(stderr=True), disable=not (sys.stderr.isatty() and (once or since)))
+    tasks: dict[tuple[str, str], TaskID] = {}
+
+    def report(cluster: str, walk: "Pass") -> None:
+        if (cluster, walk.name) not in tasks:
+            tasks[cluster, walk.name] = bars.add_task("")
+        reached, done, total = (
+            datetime.fromtimestamp(walk.position, UTC),
+            walk.position - walk.start,
+            walk.end - walk.start,
+        )
+        bars.update(
+            tasks[cluster, walk.name],
+            description=f"{cluster} {walk.name} {reached:%Y-%m-%d}",
+            completed=done,
+            total=total,
+        )
+        if bars.disable and done:
+            log.info(
+                "reading history",
+                cluster=cluster,
+                kind=walk.name,
+                reached=reached.isoformat(),
+                percent=100 * done // total,
+            )
+
+    with connected(settings, briefly=once) as cluster, contextlib.nullcontext() if bars.disable else bars:
+        _run.run(cluster, settings, stop, once=once, since=int(since.timestamp()) if since else None, report=report)
+
+
+def intake(config: ConfigOption = None) -> None:
+    """Parse the raw topics and key their rows by job."""
+    from coretally.streams import _intake
+
+    settings = start(config, "intake")
+    with connected(settings, briefly=False) as cluster:
+        _intake.run(cluster, settings.state_dir, stop_on_signals())
+
+
+def stream(config: ConfigOption = None) -> None:
+    """Run one Faust worker of the meters. It exits on any failure, and must then be started again."""
+    require("streams")
+    from coretally.streams import _worker
+
+    settings = start(config, "stream")
+    with connected(settings, briefly=False) as cluster:
+        _worker.run(cluster, settings.state_dir, stop_on_signals())
+
+
+def sink(name: SinkName, config: ConfigOption = None) -> None:
+    """Deliver usage records to the store or to BigQuery."""
+    require(name)
+    settings = start(config, f"sink {name}")
+    if name is SinkName.BIGQUERY and settings.sinks.bigquery is None:
+        raise SetupError("the settings have no [sinks.bigquery] section")
+    with connected(settings, briefly=False) as cluster:
+        if name is SinkName.BIGQUERY and settings.sinks.bigquery:
+            from coretally.sinks._bigquery import sink as bigquery
+
+            bigquery.run(cluster, settings.sinks.bigquery, settings.site, stop_on_signals())
+        else:
+            from coretally.sinks._store import sink as store
+
+            store.run(cluster, settings.store_path, stop_on_signals())

@@ -1,0 +1,1 @@
+"""Simulated sites for `coretally demo`."""

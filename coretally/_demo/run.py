@@ -1,0 +1,101 @@
+"""Feed simulated sites through the real pipeline, and check its totals against their own."""
+
+import io
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from coretally._broker.server import LocalBroker
+from coretally._config import Settings
+from coretally._demo.sites import HEADER, SimulatedRun, simulate
+from coretally._errors import CoretallyError, SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.ledger import source_accounts
+from coretally._sacct.files import ReadOptions, read_file
+from coretally._supervisor import Supervisor, stages_of
+from coretally.producers._publisher import Publisher
+from coretally.schemas._accounts import Counts
+from coretally.sinks._store import database
+from coretally.sinks._store.report import report
+
+_SITES = {"north": 3000, "river": 1500, "uni-west": 500}  # and their jobs; each calls its cluster "hpc"
+_DAYS = 7
+_PATIENCE_SECONDS = 300
+
+
+def prepare(folder: Path) -> Path:
+    """Write the demo's settings, and drop the user's overrides so that it touches no real deployment."""
+    for name in list(os.environ):
+        if name.upper().startswith("CORETALLY_") and not name.upper().startswith("CORETALLY_BROKER__"):
+            del os.environ[name]
+    config = folder / "coretally.toml"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        config.write_text('state_dir = "."\nlog_level = "warning"\n\n[kafka]\npartitions = 4\n')
+    except OSError as error:
+        raise SetupError(f"cannot write to {folder}: {error.strerror}") from error
+    return config
+
+
+def run(settings: Settings, config: Path, stop: threading.Event, say: Callable[[str], None]) -> str:
+    """Fill the store, and return a sentence on what was verified."""
+    first_day = (int(time.time()) // 86400 - _DAYS - 1) * 86400
+    sites = {
+        site: list(simulate("hpc", jobs, first_day, _DAYS, seed)) for seed, (site, jobs) in enumerate(_SITES.items())
+    }
+    say("Starting Apache Kafka on loopback (the first run fetches it, 44 MB)...")
+    with LocalBroker(settings.state_dir / "broker", settings.broker) as broker:
+        cluster = Cluster(settings.kafka, broker.address)
+        say("Three sites report a week of Slurm jobs, some late, some twice, and one row damaged...")
+        for site, runs in sites.items():
+            _report(Publisher(cluster, site), runs, damaged=site == "river")
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with Supervisor(stages_of(settings), config, broker) as supervisor:
+            supervisor.run(
+                stop,
+                lambda: supervisor.failures > 2 or time.monotonic() > deadline or _settled(cluster, settings),
+            )
+            if not _settled(cluster, settings):
+                raise CoretallyError("the demo was stopped" if stop.is_set() else "the pipeline did not catch up")
+        for account in source_accounts(cluster):
+            say(f"  {account.topic}: {account.counts}")
+    return _verify(settings, [run for runs in sites.values() for run in runs])
+
+
+def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) -> None:
+    """First the newest jobs without their steps, then everything, then an overlap again."""
+    polls = (
+        "".join(run.lines(steps=False) for run in runs[-50:]),
+        "".join(run.lines() for run in runs),
+        "".join(run.lines() for run in runs[-200:]) + "hpc|9|9|COMPLETED|17\n" * damaged,
+    )
+    for text in polls:
+        poll = publisher.poll()
+        for body in read_file(io.BytesIO(f"{HEADER}\n{text}".encode()), "sacct.txt", ReadOptions(), lambda *_: None):
+            poll.add(body)
+        poll.finish()
+
+
+def _settled(cluster: Cluster, settings: Settings) -> bool:
+    accounts = source_accounts(cluster)
+    if any(account.waiting for account in accounts) or not settings.store_path.exists():
+        return False
+    counts = Counts.total(account.counts for account in accounts)
+    with database.reading(settings.store_path) as db:
+        return db.execute("SELECT count(*) FROM usage_versions").fetchall() == [(counts.created + counts.corrected,)]
+
+
+def _verify(settings: Settings, runs: list[SimulatedRun]) -> str:
+    expected = (
+        len(runs),
+        sum(run.core_seconds for run in runs) / 3600,
+        sum(run.gpus * run.wall_seconds for run in runs) / 3600,
+        sum(run.cpu_seconds for run in runs) / 3600,
+    )
+    found = report(settings.store_path, [], None, None)[0][: len(expected)]
+    if not all(math.isclose(a, b, rel_tol=1e-12) for a, b in zip(found, expected, strict=True)):
+        raise CoretallyError(f"the store has {found} runs and core, GPU and CPU hours, but the sites ran {expected}")
+    return f"The store matches the sites' own books: {expected[0]:,} runs and {expected[1]:,.2f} core-hours, each once."
