@@ -8,6 +8,8 @@ from structlog.typing import Processor
 
 from coretally._config import Settings
 
+_OURS = logging.getLogger("stage")  # not "coretally", under which the subclasses of Faust log
+
 
 def configure(settings: Settings, stage: str) -> None:
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
@@ -29,7 +31,7 @@ def configure(settings: Settings, stage: str) -> None:
     )
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        logger_factory=lambda *_: logging.getLogger("coretally"),
+        logger_factory=lambda *_: _OURS,
     )
     handler = _CurrentStderr()
     handler.setFormatter(
@@ -40,7 +42,7 @@ def configure(settings: Settings, stage: str) -> None:
     )
     libraries = logging.INFO if settings.log_level == "debug" else logging.ERROR
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
-    logging.getLogger("coretally").setLevel(settings.log_level.upper())
+    _OURS.setLevel(settings.log_level.upper())
 
 
 class _CurrentStderr(logging.Handler):

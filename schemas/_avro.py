@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
 from io import BytesIO
 from typing import Any
 
 import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
-from msgspec.structs import asdict
 
 from coretally._errors import BadDataError
-from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
+from coretally.schemas._avro_writer import write_body
+from coretally.schemas._columns import SCHEMA_TEXT
 from coretally.schemas._usage import UsageRecord
 
 HEADER_BYTES = 10
@@ -28,34 +27,10 @@ FINGERPRINT = fingerprint_of(SCHEMA_TEXT)
 HEADER = _MARKER + bytes.fromhex(FINGERPRINT)
 
 _SCHEMA = fastavro.parse_schema(json.loads(SCHEMA_TEXT))
-# The canonical form has no logical types, so times are written as plain integers, which is quicker.
-_PLAIN_SCHEMA = fastavro.parse_schema(json.loads(to_parsing_canonical_form(_SCHEMA)))
-_TIMES = [column.name for column in USAGE_COLUMNS if column.type == "timestamp"]
-_BRANCHES = [(c.name, "long" if c.type == "timestamp" else c.type) for c in USAGE_COLUMNS if c.nullable]
-
-
-def as_row(record: UsageRecord) -> dict[str, Any]:
-    """The record in the shape of its columns, with times in microseconds."""
-    row = asdict(record)
-    for name in _TIMES:
-        moment: datetime | None = row[name]
-        if moment is not None:
-            row[name] = round(moment.timestamp() * 1_000_000)
-    row["supersedes"] = list(record.supersedes)
-    row["attributes"] = [{"key": key, "value": value} for key, value in record.attributes.items()]
-    row["origin"] = asdict(record.origin)
-    return row
 
 
 def encode(record: UsageRecord) -> bytes:
-    row = as_row(record)
-    for name, branch in _BRANCHES:  # naming the branch spares fastavro a search of each union
-        value = row[name]
-        row[name] = ("null", None) if value is None else (branch, value)
-    out = BytesIO()
-    out.write(HEADER)
-    fastavro.schemaless_writer(out, _PLAIN_SCHEMA, row)
-    return out.getvalue()
+    return HEADER + write_body(record)
 
 
 def writer_of(message: bytes) -> str:

@@ -13,9 +13,11 @@ _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 
 def take(consumer: Consumer, most: int, wait_seconds: float) -> list[Message]:
     """The next messages. Input that expired before it was read stops the stage instead of being skipped."""
-    messages = consumer.consume(most, wait_seconds)
-    for message in messages:
-        if error := message.error():
+    messages = []
+    for message in consumer.consume(most, wait_seconds):
+        if (error := message.error()) is None:
+            messages.append(message)
+        elif not (message.topic() or "").startswith("^"):  # a pattern may match no topic yet
             raise _failure(message, error)
     return messages
 

@@ -66,6 +66,8 @@ class TransactionalWriter:
                 "message.timeout.ms": timeout_ms,
             }
         )
+        # With no connection open yet, librdkafka waits half a second before it looks for the coordinator.
+        self.producer.list_topics(cluster.topics.usage, REQUEST_SECONDS)
         _retrying(lambda: self.producer.init_transactions(REQUEST_SECONDS))
 
     @contextlib.contextmanager

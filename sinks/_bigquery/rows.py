@@ -5,8 +5,9 @@ from typing import Any
 
 from google.cloud.bigquery import SchemaField
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from msgspec.structs import asdict
 
-from coretally.schemas._avro import as_row
+from coretally.schemas._avro_writer import microseconds
 from coretally.schemas._columns import SINK_COLUMNS, Column
 from coretally.schemas._usage import UsageRecord
 
@@ -41,6 +42,7 @@ def _descriptor(name: str, columns: Sequence[Column]) -> descriptor_pb2.Descript
 
 SCHEMA = [_schema_field(column) for column in SINK_COLUMNS]
 DESCRIPTOR = _descriptor("Row", SINK_COLUMNS)
+_TIMES = [column.name for column in SINK_COLUMNS if column.type == "timestamp"]
 
 _pool = descriptor_pool.DescriptorPool()
 _pool.Add(descriptor_pb2.FileDescriptorProto(name="row.proto", message_type=[DESCRIPTOR]))
@@ -48,5 +50,8 @@ _Row: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Row"))
 
 
 def serialise(record: UsageRecord, topic_id: str, partition: int, offset: int) -> bytes:
-    row = _Row(**as_row(record), topic_id=topic_id, kafka_partition=partition, kafka_offset=offset)
-    return bytes(row.SerializeToString())
+    row = asdict(record) | {"topic_id": topic_id, "kafka_partition": partition, "kafka_offset": offset}
+    row |= {name: microseconds(row[name]) for name in _TIMES if row[name] is not None}
+    row["attributes"] = [{"key": key, "value": value} for key, value in record.attributes.items()]
+    row["origin"] = asdict(record.origin)
+    return bytes(_Row(**row).SerializeToString())

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from enum import Enum
 from hashlib import blake2b
 from itertools import zip_longest
+from operator import itemgetter
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +16,7 @@ from coretally.streams._slurm.run import DETAILS, Run
 _VIEWS_REMEMBERED = 32
 _EDITABLE = frozenset(map(DETAILS.index, ("comment", "admin_comment", "wckey")))  # by `sacctmgr modify job`
 _AMBIGUOUS = DETAILS.index("time_ambiguous")
+_VALUE = itemgetter(1)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -98,45 +100,45 @@ def _larger(a: int | None, b: int | None) -> int | None:
 def record_of(key: str, billed: Billed, generation: int, reporter: str, source: str, origin: Origin) -> UsageRecord:
     run = billed.run
     wall = None if run.wall_seconds is None else float(run.wall_seconds)
-    attributes = {name: value for name, value in zip(DETAILS, run.details, strict=False) if value}
+    attributes = dict(filter(_VALUE, zip(DETAILS, run.details, strict=False)))
     if run.system_cpu_ms is not None:
         attributes["system_cpu_seconds"] = str(run.system_cpu_ms / 1000)
     if run.task_peak_bytes is not None:
         attributes["max_task_rss_bytes"] = str(run.task_peak_bytes)
-    return UsageRecord(
-        record_id=key,
-        generation=generation,
-        revision=billed.revision,
-        change="created" if billed.revision == 1 else "corrected",
-        reporter=reporter,
-        site=reporter,
-        source=source,
-        kind="job",
-        job_id=run.job_id,
-        name=run.name,
-        queue=run.queue,
-        state=run.state,
-        exit_code=run.exit_code,
-        user=run.user,
-        group=run.group,
-        project=run.project,
-        vo=None,
-        workflow_id=None,
-        submit_time=None if run.submit is None else datetime.fromtimestamp(run.submit, UTC),
-        start_time=None if run.start is None else datetime.fromtimestamp(run.start, UTC),
-        end_time=None if run.end is None else datetime.fromtimestamp(run.end, UTC),
-        partial=False,
-        wall_seconds=wall,
-        cores=run.cores,
-        core_seconds=None if wall is None or run.cores is None else wall * run.cores,
-        gpus=run.gpus,
-        gpu_seconds=None if wall is None or run.gpus is None else wall * run.gpus,
-        cpu_seconds=None if run.cpu_ms is None else run.cpu_ms / 1000,
-        cpu_basis="unknown" if run.cpu_ms is None else "measured",
-        memory_requested_bytes=run.memory_requested_bytes,
-        memory_peak_bytes=run.memory_peak_bytes,
-        billed_elsewhere=run.state == "REVOKED",  # a federation's sibling, which ran on another cluster
-        supersedes=(),
-        attributes=attributes,
-        origin=origin,
+    return UsageRecord(  # by position: matching 35 keywords costs a tenth of all the metering
+        key,  # record_id
+        generation,
+        billed.revision,
+        "created" if billed.revision == 1 else "corrected",  # change
+        reporter,
+        reporter,  # site
+        source,
+        "job",  # kind
+        run.job_id,
+        run.name,
+        run.queue,
+        run.state,
+        run.exit_code,
+        run.user,
+        run.group,
+        run.project,
+        None,  # vo
+        None,  # workflow_id
+        None if run.submit is None else datetime.fromtimestamp(run.submit, UTC),  # submit_time
+        None if run.start is None else datetime.fromtimestamp(run.start, UTC),  # start_time
+        None if run.end is None else datetime.fromtimestamp(run.end, UTC),  # end_time
+        False,  # partial
+        wall,  # wall_seconds
+        run.cores,
+        None if wall is None or run.cores is None else wall * run.cores,  # core_seconds
+        run.gpus,
+        None if wall is None or run.gpus is None else wall * run.gpus,  # gpu_seconds
+        None if run.cpu_ms is None else run.cpu_ms / 1000,  # cpu_seconds
+        "unknown" if run.cpu_ms is None else "measured",  # cpu_basis
+        run.memory_requested_bytes,
+        run.memory_peak_bytes,
+        run.state == "REVOKED",  # billed_elsewhere: a federation's sibling, which ran on another cluster
+        (),  # supersedes
+        attributes,
+        origin,
     )

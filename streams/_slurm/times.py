@@ -7,14 +7,13 @@ from itertools import product
 
 from coretally._errors import BadDataError
 from coretally._sacct.zones import zone_named
-from coretally.streams._slurm.values import invalid
+from coretally.streams._slurm.values import WITHIN_HOUR, invalid
 
 Stamp = int | tuple[int, int] | None  # a pair is a local time that happened twice
 
 _LATEST = 7_258_118_400  # the year 2200
 _NO_TIME = frozenset(("", "None", "Unknown", "0"))
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.0+)?( ?(Z|[+-]\d\d(:?\d\d)?))?", re.ASCII)
-_WITHIN_HOUR = {f":{m:02}:{s:02}": m * 60 + s for m in range(60) for s in range(60)}
 
 
 class Stamps:
@@ -28,7 +27,7 @@ class Stamps:
     def read(self, text: str, field: str) -> Stamp:
         if len(text) == 10 and text.isdigit() and text.isascii() and (epoch := int(text)) < _LATEST:
             return epoch
-        hour, within = self._hours.get(text[:13]), _WITHIN_HOUR.get(text[13:])
+        hour, within = self._hours.get(text[:14]), WITHIN_HOUR.get(text[14:])
         if hour is not None and within is not None:
             return hour + within
         if text in _NO_TIME:
@@ -56,7 +55,7 @@ class Stamps:
         hour = moment.replace(minute=0, second=0)
         first, last = self._instants(hour), self._instants(hour + timedelta(seconds=3599))
         if len(first) == 1 and last == [first[0] + 3599]:
-            self._hours[text[:13]] = first[0]
+            self._hours[text[:14]] = first[0]
         return instants[0]
 
     def _instants(self, local: datetime) -> list[int]:

@@ -8,9 +8,10 @@ from coretally._errors import BadDataError
 from coretally._sacct.fields import FINAL_STATES, LOOK, OPEN_STATES
 
 MIB = 1 << 20
+WITHIN_HOUR = {f"{m:02}:{s:02}": m * 60 + s for m in range(60) for s in range(60)}
 _UNITS = {"K": 1 << 10, "M": MIB, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
-_DURATION = re.compile(r"(?:(?:(\d{1,7})-)?(\d{1,6}):)?([0-5]?\d):([0-5]\d)(?:\.(\d{1,6}))?", re.ASCII)
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?)([KMGTP]?)", re.ASCII)
+_HOURS = re.compile(r"(?:(?:(\d{1,7})-)?(\d{1,6}):)?", re.ASCII)
+_DECIMAL = re.compile(r"\d{1,18}\.\d+", re.ASCII)
 _TRES = re.compile(r"[^,=]+=[^,=]*(,[^,=]+=[^,=]*)*")
 
 
@@ -32,17 +33,22 @@ def count(text: str, field: str) -> int | None:
 
 def microseconds(text: str, field: str) -> int | None:
     """`[D-]HH:MM:SS` or `MM:SS.mmm`."""
-    if text == "00:00:00":
-        return 0
-    if match := _DURATION.fullmatch(text):
-        days, hours, minutes, seconds, fraction = match.groups()
-        total = int(minutes) * 60 + int(seconds)
-        if hours:
-            total += int(hours) * 3600 + (int(days) * 86400 if days else 0)
-        return total * 1_000_000 + (int(fraction.ljust(6, "0")) if fraction else 0)
+    clock, dot, fraction = text.partition(".")
+    if (total := WITHIN_HOUR.get(clock[-5:])) is not None and (hours := _hours(clock[:-5])) is not None:
+        if not dot:
+            return (hours + total) * 1_000_000
+        if len(fraction) <= 6 and fraction.isdigit() and fraction.isascii():
+            return (hours + total) * 1_000_000 + int(fraction.ljust(6, "0"))
     if not text:
         return None
     raise invalid(field, text)
+
+
+@lru_cache(maxsize=4096)
+def _hours(text: str) -> int | None:
+    """The seconds in what precedes `MM:SS`."""
+    match = _HOURS.fullmatch(text)
+    return match and int(match[1] or 0) * 86400 + int(match[2] or 0) * 3600
 
 
 def seconds(text: str, field: str) -> int | None:
@@ -54,11 +60,13 @@ def size_bytes(text: str, field: str, bare_unit: int = 1) -> int | None:
     """Suffixes are powers of 1024. A bare number is in `bare_unit`."""
     if not text:
         return None
-    if not (match := _SIZE.fullmatch(text)):
+    number, unit = (text[:-1], _UNITS[text[-1]]) if text[-1] in _UNITS else (text, bare_unit)
+    if number.isdigit() and number.isascii() and len(number) <= 18:
+        size = int(number) * unit
+    elif _DECIMAL.fullmatch(number):
+        size = round(float(number) * unit)
+    else:
         raise invalid(field, text)
-    number, suffix = match.groups()
-    unit = _UNITS.get(suffix, bare_unit)
-    size = int(number) * unit if number.isdigit() else round(float(number) * unit)
     if size >= 1 << 62:
         raise invalid(field, text)
     return size
