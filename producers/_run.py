@@ -11,7 +11,7 @@ import structlog
 from confluent_kafka import KafkaException
 
 from coretally._config import Settings
-from coretally._errors import CoretallyError, SetupError
+from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
 from coretally.producers._cursor import Cursor, Pass
@@ -32,8 +32,6 @@ def run(
     report: Callable[[str, Pass], None],
 ) -> None:
     """With `once`, read each cluster up to now and return. A cluster that fails does not stop the others."""
-    if not settings.slurm:
-        raise SetupError("no source is configured; add a [slurm.CLUSTER] section to the settings")
 
     def produce(cluster: str, cursor: Cursor) -> CoretallyError | None:
         source = settings.slurm[cluster]

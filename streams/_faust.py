@@ -80,6 +80,7 @@ class App(faust.App):
             web_enabled=False,  # or Faust listens on every interface
             **settings,
         )
+        self.in_worker = True  # without this too, Faust reads aborted transactions
 
     def _new_transport(self) -> Any:
         return _Transport(self.conf.broker_consumer, self)

@@ -1,6 +1,7 @@
 """What commands share: settings, optional extras and the way to the broker."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.util import find_spec
@@ -38,7 +39,7 @@ def start(config: Path | None, stage: str) -> Settings:
 def require(*extras: str) -> None:
     def installed(module: str) -> bool:
         try:
-            return find_spec(module) is not None
+            return module in sys.modules or find_spec(module) is not None
         except ModuleNotFoundError:
             return False
 

@@ -64,6 +64,8 @@ def produce(
     from coretally.producers import _run
 
     settings = start(config, "produce")
+    if not settings.slurm:
+        raise SetupError("no source is configured; add a [slurm.CLUSTER] section to the settings")
     stop = stop_on_signals()
     # Under `up` the stages share one terminal, and the producer is not in its foreground.
     bars = Progress(console=Console(stderr=True), disable=not (sys.stderr.isatty() and (once or since)))

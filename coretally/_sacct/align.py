@@ -11,7 +11,7 @@ from coretally._sacct.fields import FREE_TEXT, LOOK
 from coretally._sacct.layout import Layout
 
 SURPLUS_LIMIT = 1000
-_PIECES_IN_A_VALUE = 64  # of a TRES or node list, where the delimiter is a comma
+_PIECES_IN_A_VALUE = 200  # of a list of TRES, nodes or array tasks, where the delimiter is a comma
 
 
 def fits(names: Sequence[str], cells: Sequence[str]) -> bool:

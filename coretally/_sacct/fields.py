@@ -26,7 +26,7 @@ PUBLISHED = frozenset((*POLLED, "Elapsed", "NCPUS", "NNodes", "CPUTime", "CPUTim
 # Users and administrators write these, and sacct prints them unescaped.
 FREE_TEXT = frozenset((
     "JobName", "Comment", "AdminComment", "SystemComment", "SubmitLine", "WorkDir", "Constraints",
-    "Container", "Extra", "Licenses", "StdIn", "StdOut", "StdErr", "WCKey",
+    "Container", "Extra", "Licenses", "StdIn", "StdOut", "StdErr",
 ))  # fmt: skip
 
 _TIME = r"(\d[\d:./T +Z-]*|None|Unknown)?"

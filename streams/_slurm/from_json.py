@@ -50,7 +50,7 @@ def _job(job: dict[str, Any]) -> dict[str, object]:
         "QOS": job.get("qos"),
         "WCKey": (job.get("wckey") or {}).get("wckey"),
         "Reservation": (job.get("reservation") or {}).get("name") or None,
-        "ExitCode": _exit_code(job.get("exit_code")),
+        "ExitCode": _exit_code(job.get("exit_code"), job["state"]["current"]),
         "AllocCPUS": held.get("cpu", asked.get("cpu")),
         "AllocNodes": job.get("allocation_nodes"),
         "AllocTRES": ",".join(f"{k}={n}{'M' * (k == 'mem')}" for k, n in sorted(held.items(), key=_as_printed)),
@@ -118,10 +118,12 @@ def _duration(microseconds: int) -> str:
     return f"{whole}.{fraction:06}" if fraction else whole
 
 
-def _exit_code(code: dict[str, Any] | None) -> str | None:
+def _exit_code(code: dict[str, Any] | None, state: object) -> str | None:
     if not code:
         return None
     signal = code.get("signal") or {}
+    if isinstance(state, str) and state != "COMPLETED" and not signal and not code.get("return_code"):
+        return None  # Slurm 22.05 shows SUCCESS and 0 here for a job that exited with 3
     return f"{_number(code.get('return_code')) or 0}:{_number(signal.get('signal_id', signal.get('id'))) or 0}"
 
 

@@ -91,7 +91,7 @@ class JobReader:
         cpu_ms, peak, task_peak = used(cpu_us, steps)
         system_us = values.microseconds(system_cpu, "SystemCPU") if cpu_us else None
 
-        if not raw_id.isdecimal():
+        if not (raw_id.isdecimal() and raw_id.isascii()):
             raw_id = self._raw_id(raw_id, job_id)
         if submit is None:
             if self._ledger:

@@ -76,8 +76,8 @@ def requested_bytes(text: str, cores: int | None, nodes: str) -> int | None:
     """ReqMem, which before Slurm 21.08 is per CPU (`500Mc`) or per node (`3Gn`). Zero states no amount."""
     per = text[-1:]
     size = size_bytes(text[:-1] if per in ("c", "n", "?") else text, "ReqMem", MIB)
-    times = cores if per == "c" else (int(nodes) if nodes.isdecimal() else None) if per == "n" else 1
-    return size * times if size and times else None
+    times = cores if per == "c" else (int(nodes) if nodes.isdecimal() and len(nodes) < 8 else None) if per == "n" else 1
+    return size * times if size and times and size * times < 1 << 62 else None
 
 
 class State(NamedTuple):

@@ -1,0 +1,184 @@
+"""A real two-node Slurm with slurmdbd and MariaDB. Needs root.
+
+It lives in namespaces of its own: slurmdbd listens on every address, so its network has only loopback, and
+all its processes end with the first one.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from tests.support.waiting import wait_for
+
+USERS = {"ada": 6001, "grace": 6002}
+
+SLURM_CONF = """
+ClusterName=rig
+SlurmctldHost=one(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={home}/munge/socket
+AccountingStoragePass={home}/munge/socket
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStorageTRES=gres/gpu
+AccountingStoreFlags=job_comment
+JobCompType=jobcomp/filetxt
+JobCompLoc={home}/completions
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=1
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool-%n
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/%n.pid
+MailProg=/bin/true
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+DefMemPerCPU=100
+KillWait=1
+GresTypes=gpu
+NodeName=one NodeAddr=127.0.0.1 CPUs=64 RealMemory=64000 Gres=gpu:2
+NodeName=two NodeAddr=127.0.0.1 NodeHostname=one Port=6830 CPUs=8 RealMemory=8000
+PartitionName=work Nodes=one,two Default=YES State=UP
+"""
+SLURMDBD_CONF = """
+DbdHost=localhost
+SlurmUser=root
+AuthInfo=socket={home}/munge/socket
+PidFile={home}/slurmdbd.pid
+PrivateData=jobs
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
+
+
+class SlurmCluster:
+    def __enter__(self):
+        assert os.geteuid() == 0, "a real Slurm cluster needs root"
+        self.home = Path(tempfile.mkdtemp(prefix="coretally-slurm-"))  # pytest's own folders are closed to the users
+        self.home.chmod(0o755)
+        namespaces = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        self._holder = psutil.Popen([*namespaces, "bash", "-c", "while true; do sleep 1000 & wait; done"])
+        self._daemons = {}
+        try:
+            self._set_up()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._holder.kill()
+        for process in (*self._daemons.values(), self._holder):
+            process.wait()
+        for log in self.home.glob("*.log"):
+            print(log.name, log.read_text(errors="replace")[-1500:])  # pytest shows it on failure
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def _set_up(self):
+        home = self.home
+        self._init = wait_for(lambda: [c for c in self._holder.children() if c.name() == "bash"], "the namespaces")[0]
+        added = {
+            "passwd": "".join(f"{name}:x:{uid}:{uid}::/tmp:/bin/sh\n" for name, uid in USERS.items()),
+            "group": "".join(f"{name}:x:{uid}:\n" for name, uid in USERS.items()),
+            "hosts": "127.0.0.1 one\n",
+        }
+        for name, lines in added.items():
+            (home / name).write_text(Path("/etc", name).read_text() + "\n" * (name == "hosts") + lines)
+            self.run(f"mount --bind {home / name} /etc/{name}")
+        (home / "slurm.conf").write_text(SLURM_CONF.format(home=home))
+        (home / "slurmdbd.conf").write_text(SLURMDBD_CONF.format(home=home))
+        (home / "slurmdbd.conf").chmod(0o600)
+        (home / "gres.conf").write_text(f"NodeName=one Name=gpu File={home}/gpu[0-1]\n")
+        (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # loaded, though no cgroup is used
+        self.run(f"hostname one; ip link set lo up; ip address add 127.0.0.2/8 dev lo; mkdir {home}/munge {home}/state")
+        self.run(f"mknod {home}/gpu0 c 1 3; mknod {home}/gpu1 c 1 3; mungekey --keyfile {home}/munge/key")
+
+        files = " ".join(f"--{kind}-file {home}/munge/{kind}" for kind in ("key", "pid", "seed"))
+        self.start(
+            "munged", f"munged --foreground --socket {home}/munge/socket {files}", f"munge -n -S {home}/munge/socket"
+        )
+        database = f"--no-defaults --user=root --datadir={home}/db"
+        self.run(f"mariadb-install-db {database} --skip-test-db --auth-root-authentication-method=normal")
+        server = f"mariadbd {database} --socket={home}/db/socket --character-set-server=utf8mb4"
+        self.start("mariadbd", server, f"mariadb --no-defaults --socket={home}/db/socket -e 'select 1'")
+        self.start_slurmdbd()
+        self.run(
+            "sacctmgr -i add cluster rig; sacctmgr -i add account optics; sacctmgr -i add user ada,grace account=optics"
+        )
+        self.start("slurmctld", "slurmctld -D", "scontrol ping | grep -q UP")
+        for node in ("one", "two"):
+            self.start(node, f"slurmd -D -N {node}", f"sinfo -h -n {node} -o %T | grep -qx idle")
+
+    def _inside(self, user=None):
+        identity = ["--setuid", str(USERS[user]), "--setgid", str(USERS[user])] if user else []
+        settings = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin", f"SLURM_CONF={self.home}/slurm.conf"]
+        return [
+            "nsenter",
+            "--target",
+            str(self._init.pid),
+            "--net",
+            "--mount",
+            "--uts",
+            "--pid",
+            *identity,
+            "env",
+            *settings,
+        ]
+
+    def _shell(self, script, user=None):
+        return [*self._inside(user), "TZ=UTC", "sh", "-ec", script]
+
+    def run(self, script, user=None):
+        done = subprocess.run(
+            self._shell(script, user), capture_output=True, text=True, env={"PATH": os.environ["PATH"]}
+        )
+        assert done.returncode == 0, f"{script}: {done.stderr}"
+        return done.stdout.strip()
+
+    def start(self, name, command, ready):
+        with (self.home / f"{name}.log").open("ab") as log:
+            self._daemons[name] = psutil.Popen(self._shell(f"exec {command}"), stdout=log, stderr=log)
+        wait_for(lambda: subprocess.run(self._shell(ready), capture_output=True).returncode == 0, name, seconds=60)
+
+    def start_slurmdbd(self):
+        self.start("slurmdbd", "slurmdbd -D", "sacctmgr show cluster")
+
+    def stop_slurmdbd(self):
+        self._daemons["slurmdbd"].children()[0].terminate()
+        self._daemons["slurmdbd"].wait(60)
+
+    def commands_for(self, user=None):
+        """A folder with sacct, sacctmgr and sdiag that work from outside the namespaces."""
+        folder = self.home / f"bin-{user or 'root'}"
+        folder.mkdir(exist_ok=True)
+        for program in ("sacct", "sacctmgr", "sdiag"):
+            (folder / program).write_text(f'#!/bin/sh\nexec {shlex.join(self._inside(user))} {program} "$@"\n')
+            (folder / program).chmod(0o755)
+        return str(folder)
+
+    def submit(self, script, *options, user="ada"):
+        command = ["sbatch", "--parsable", "--chdir=/tmp", "--output=/dev/null", f"--wrap={script}", *options]
+        return self.run(shlex.join(command), user)
+
+    def wait_for_state(self, job, state):
+        wait_for(lambda: self.run(f"squeue -h -t all -j {job} -o %T").split()[:1] == [state], f"job {job} {state}")
+
+    def wait_until_idle(self):
+        wait_for(lambda: not self.run("squeue -h"), "all jobs to end")
+
+    def completions(self):
+        """slurmctld's own log of each run that ended, which owes nothing to slurmdbd or sacct."""
+        pattern = r"JobId=(\d+) UserId=.*? JobState=(\S+) .*? StartTime=(\S+) EndTime=(\S+) "
+        return re.findall(pattern, (self.home / "completions").read_text(errors="replace"), re.DOTALL)

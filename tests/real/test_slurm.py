@@ -1,0 +1,117 @@
+"""Jobs on a real Slurm cluster, through real Kafka and Faust, to BigQuery's emulator and `coretally report`."""
+
+import os
+import pwd
+import shlex
+import threading
+from datetime import datetime
+from types import SimpleNamespace
+
+import pytest
+
+from coretally._config import SlurmSettings
+from coretally._errors import SetupError
+from coretally._sacct.fields import GOOD_COMMAND
+from coretally.producers._slurm_tools import SlurmTools
+from tests.real.slurm_cluster import USERS, SlurmCluster
+from tests.support.bigquery import Dataset
+from tests.support.samples import comparable
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.real
+
+ODD_NAME = "a|b\nrig|7|7|COMPLETED größe🧪"
+BURN = "timeout 2 sh -c 'while :; do :; done' || true"
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with SlurmCluster() as cluster:
+        yield cluster
+
+
+def test_every_run_arrives_once_although_slurmdbd_stops_midway(slurm, deployment, emulator, cli, meter):
+    bigquery = Dataset(emulator)
+    source = {"bin_dir": slurm.commands_for(), "interval": 1, "lag": 2, "sweep_depth": 0}
+    deployment.configure(slurm={"rig": source}, sinks={"store": {}, "bigquery": bigquery.section})
+    assert cli("check").status == 0
+    up = deployment.start("up")
+    cores = {}  # of each run of each job, as asked for
+
+    def submit(runs, *arguments, **options):
+        job = slurm.submit(*arguments, **options)
+        cores.update({str(int(job) + offset): held for offset, held in enumerate(runs)})
+        return job
+
+    busy = submit([[4]], f"srun -n1 -c4 sh -c {shlex.quote(BURN)}; srun -n1 sleep 2", "-c4", f"--job-name={ODD_NAME}")
+    gpu = submit([[2]], "sleep 2; exit 3", "-c2", "--gres=gpu:2", user="grace")
+    submit([[3]] * 3, "sleep 1", "-c3", "--array=1-3")
+    slurm.wait_until_idle()  # an array's tasks take their ids only as they start
+    submit([[1], [5]], "sleep 2", "-c1", ":", "-c5")
+    held = submit([[0]], "true", "--hold")
+    slurm.run(f"scancel {held}")
+    submit([[2, 1]], "sleep 3; scontrol update JobId=$SLURM_JOB_ID NumNodes=1; sleep 3", "-N2", "-n2")
+    slurm.wait_until_idle()
+    spanning = submit([[6]], "sleep 600", "-c6")
+    slurm.wait_for_state(spanning, "RUNNING")
+    wait_for(lambda: bigquery.count() >= 10, "the jobs from before the outage")
+
+    slurm.stop_slurmdbd()
+    wait_for(lambda: "sacct exited with status 1" in deployment.log(), "the producer to notice")
+    submit([[7]], "sleep 2", "-c7")
+    requeued = submit([[2, 2]], '[ -z "$SLURM_RESTART_COUNT" ] && sleep 600; sleep 1', "-c2", "--requeue")
+    slurm.wait_for_state(requeued, "RUNNING")
+    wait_for(lambda: slurm.run(f"squeue -h -j {requeued} -o %M") >= "0:02", "the job to have run a while")
+    slurm.run(f"scancel {spanning}; scontrol requeue {requeued}")
+    slurm.wait_for_state(requeued, "PENDING")
+    slurm.run(f"scontrol update JobId={requeued} StartTime=now")
+    slurm.wait_until_idle()
+    slurm.start_slurmdbd()
+    submit([[8]], "sleep 1", "-c8")
+    slurm.wait_until_idle()
+
+    expected = []
+    for job, _, start, end in slurm.completions():
+        size = cores[job].pop(0)
+        seconds = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds() if size else 0
+        expected.append((job, f"{end}Z", size * seconds))
+    assert (len(expected), any(cores.values())) == (15, False)
+    assert sum(charge for *_, charge in expected) >= 16 + 4 + 9 + 12 + 9 + 12 + 14 + 6 + 8  # what the jobs slept
+    wait_for(lambda: bigquery.count() >= len(expected) <= len(deployment.stored()), "every run", seconds=150)
+
+    records = bigquery.records()  # all versions, so a second copy or a needless correction would show
+    assert sorted((r["attributes"]["job_id_raw"], r["end_time"], r["core_seconds"]) for r in records) == sorted(
+        expected
+    )
+    by_id = {record["job_id"]: record for record in records}
+    assert (by_id[busy]["name"], by_id[busy]["cpu_basis"]) == (ODD_NAME, "measured")
+    assert (0 < by_id[busy]["cpu_seconds"] < 4, by_id[busy]["memory_peak_bytes"] > 0) == (True, True)
+    assert [by_id[gpu][name] for name in ("user", "gpus", "state", "exit_code")] == ["grace", 2, "FAILED", "3:0"]
+    [total] = cli("report", "--by", "project", "--format", "jsonl").rows
+    assert (total["project"], total["jobs"]) == ("optics", 15)
+    assert total["core_hours"] * 3600 == pytest.approx(sum(charge for *_, charge in expected))
+
+    # The command that error messages recommend gives the same records, and importing it bills nothing again.
+    export = deployment.folder / "export.txt"
+    export.write_text(slurm.run(GOOD_COMMAND.replace("YYYY-MM-DD", "now-1hour")))
+    assert comparable(meter(export, "--site", "uni").rows) == comparable(records)
+    assert cli("import", "sacct", export).status == 0
+    counts = wait_for(deployment.metered, "the import to be metered")
+    assert (counts.created, counts.corrected, counts.duplicates, counts.rejected) == (15, 0, 15, 0)
+    up.terminate()
+    assert up.wait() == 0
+
+
+def test_a_user_who_would_see_only_their_own_jobs_is_refused(slurm, monkeypatch):
+    tools = SlurmTools("rig", SlurmSettings(bin_dir=slurm.commands_for("ada")), threading.Event())
+    monkeypatch.setattr(os, "geteuid", lambda: USERS["ada"])
+    monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_name="ada"))
+    with pytest.raises(SetupError, match="AdminLevel=Operator"):
+        tools.prepare()
+    slurm.run("sacctmgr -i modify user ada set AdminLevel=Operator")
+    assert tools.prepare() == []
+
+
+def test_a_misspelt_cluster_is_refused(slurm):
+    with pytest.raises(SetupError, match="it has: rig"):
+        SlurmTools("rog", SlurmSettings(bin_dir=slurm.commands_for()), threading.Event()).prepare()

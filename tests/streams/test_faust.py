@@ -1,0 +1,97 @@
+"""One test for each repair in `streams/_faust.py`, on a real Faust app and real Kafka."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from coretally._kafka.ledger import open_ledger
+from coretally.streams._faust import App, store_of
+from tests.support.deployment import Deployment
+
+
+@pytest.fixture(scope="module")
+def seen(kafka, tmp_path_factory):
+    """What an app does with a changelog that has a record, and input with an aborted and a fatal message."""
+    deployment = Deployment(kafka, tmp_path_factory.mktemp("faust"), partitions=1)
+    ledger = open_ledger(deployment.cluster)
+    deployment.write(ledger.changelog, b"1", b"2", b"3", key=b"key")
+    producer = deployment.cluster.producer({"transactional.id": ledger.group + "-test"})
+    producer.init_transactions()
+    for values in ([b"a", b"b"], [b"aborted"], [b"fatal"]):
+        producer.begin_transaction()
+        for value in values:
+            producer.produce(ledger.observations, value)
+        producer.flush()
+        producer.abort_transaction() if b"aborted" in values else producer.commit_transaction()
+    seen = SimpleNamespace(messages=[], failures=[], flowing_at_seek=[])
+
+    async def handle(message):
+        seen.messages.append(message)
+        if message.value == b"fatal":
+            raise ZeroDivisionError
+
+    async def run():
+        listening = set(psutil.Process().net_connections())
+        app = App(ledger.group, broker=f"kafka://{kafka}", datadir=deployment.folder, topic_partitions=1)
+        table = app.Table(
+            "meters", partitions=1, changelog_topic=app.topic(ledger.changelog, acks=False, internal=True)
+        )
+        app.consume(ledger.observations, handle, seen.failures.append)
+        seek = app.consumer.perform_seek
+
+        async def watched_seek():
+            seen.flowing_at_seek.append(app.consumer.flow_active)
+            await seek()
+
+        app.consumer.perform_seek = watched_seek
+        starting, deadline = asyncio.ensure_future(app.start()), time.monotonic() + 60
+
+        async def until(condition):
+            while not condition() and time.monotonic() < deadline:
+                await asyncio.sleep(0.05)
+
+        await until(lambda: b"fatal" in [message.value for message in seen.messages])
+        seen.first_pass, seen.first_failures = list(seen.messages), list(seen.failures)
+        seen.flowing_at_seek.clear()
+        await app.consumer._thread.call_thread(app.consumer._thread._consumer._coordinator.request_rejoin)
+        await until(lambda: seen.flowing_at_seek and not app.rebalancing)
+        seen.stored = store_of(table, 0).get(b"key")
+        seen.faust_s_writers = dict(app.producer._transaction_producers)
+        seen.listening = [c for c in set(psutil.Process().net_connections()) - listening if c.status == "LISTEN"]
+        await app.stop()
+        await starting
+
+    asyncio.run(run())
+    return seen
+
+
+def test_aborted_input_is_not_seen(seen):
+    assert [message.value for message in seen.first_pass] == [b"a", b"b", b"fatal"]
+
+
+def test_faust_opens_no_transaction_of_its_own(seen):
+    assert seen.faust_s_writers == {}
+
+
+def test_faust_does_not_recover_the_store(seen):
+    assert seen.stored is None
+
+
+def test_fetching_stays_off_until_the_seek_after_a_rebalance_is_done(seen):
+    assert set(seen.flowing_at_seek) == {False}
+
+
+def test_each_message_names_the_one_fetched_before_it_and_the_end_of_its_fetch(seen):
+    assert [(m.offset, m.previous) for m in seen.first_pass] == [(0, -1), (1, 0), (5, 1)]
+    assert (seen.first_pass[0].last, seen.first_pass[-1].last) == (False, True)
+
+
+def test_a_failure_is_not_swallowed_by_a_restart_of_the_agent(seen):
+    assert [type(failure) for failure in seen.first_failures] == [ZeroDivisionError]
+
+
+def test_faust_listens_on_no_port(seen):
+    assert seen.listening == []

@@ -1,0 +1,223 @@
+"""The commit path on real Kafka and RocksDB, with each crash staged at its worst moment."""
+
+import itertools
+import time
+
+import pytest
+import rocksdict
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import NewPartitions
+
+from coretally._errors import CoretallyError, SetupError
+from coretally._kafka import writing
+from coretally._kafka.ledger import open_ledger
+from coretally._kafka.topics import TOMBSTONE_SECONDS
+from coretally.streams._faust import Fetched
+from coretally.streams._partition import RETIRED_KEY, Partition
+from coretally.streams._routing import route
+from coretally.streams._table import Checkpoint, Overlay, Store
+from tests.support.chunks import TOPIC, chunk
+from tests.support.samples import T0, job
+from tests.support.waiting import wait_for
+
+
+class Crash(BaseException):
+    """Passes every `except Exception`, as a kill would."""
+
+
+class Rig:
+    def __init__(self, deployment):
+        deployment.configure(kafka={"partitions": 1})
+        self.deployment, self.cluster = deployment, deployment.cluster
+        self.ledger = open_ledger(self.cluster)
+        self.outsider = self.cluster.consumer(self.ledger.group)
+        self.input, self._stores = [], itertools.count()
+
+    def add(self, *jobs):
+        """One message of observations for each job."""
+        for number in jobs:
+            offset = len(self.input)
+            [(_, value)] = route(TOPIC, offset, T0, chunk(job(number)), 1)
+            self.deployment.write(self.ledger.observations, value)
+            self.input.append(Fetched(0, offset, value, offset - 1, True))
+        return self.input[-len(jobs) :]
+
+    def store(self):
+        path = self.deployment.folder / f"store{next(self._stores)}"
+        return Store(rocksdict.Rdict(str(path), rocksdict.Options(raw_mode=True)))
+
+    def owner(self, store=None):
+        partition = Partition(
+            self.cluster, self.ledger, 0, store or self.store(), self.outsider.consumer_group_metadata()
+        )
+        list(partition.restore())
+        return partition
+
+    def billed(self):
+        usage = self.deployment.topics.usage  # a commit returns just before readers can see it
+        wait_for(
+            lambda: self.cluster.end_offsets(usage, [0], settled=True) == self.cluster.end_offsets(usage, [0]), "it"
+        )
+        return [row["job_id"] for row in self.deployment.usage()]
+
+
+@pytest.fixture
+def rig(deployment):
+    return Rig(deployment)
+
+
+def crash(*_):
+    raise Crash
+
+
+def test_a_new_owner_with_no_store_goes_on_where_the_last_stopped(rig):
+    rig.owner().process(rig.add(1, 2))
+    rig.add(2, 3)
+    rig.owner().process(rig.input)
+    assert rig.billed() == ["1", "2", "3"]
+
+
+def test_a_crash_between_the_commit_and_the_store_repeats_nothing(rig, monkeypatch):
+    store = rig.store()
+    owner = rig.owner(store)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(Store, "write", crash)
+        owner.process(rig.add(1))
+    rig.add(1, 2)
+    rig.owner(store).process(rig.input)
+    assert rig.billed() == ["1", "2"]
+
+
+def test_a_crash_before_the_commit_loses_nothing(rig, monkeypatch):
+    store = rig.store()
+    owner = rig.owner(store)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(writing, "_retrying", lambda _: (owner._writer.producer.flush(), crash()))
+        owner.process(rig.add(1))
+    assert rig.cluster.end_offsets(rig.deployment.topics.usage, [0]) == {0: 1}  # written, and never committed
+    rig.owner(store).process(rig.input)
+    assert rig.billed() == ["1"]
+
+
+def test_an_owner_that_was_replaced_can_no_longer_write(rig):
+    old, messages = rig.owner(), rig.add(1)
+    rig.owner().process(messages)
+    with pytest.raises(KafkaException, match=r"(?i)fenced"):
+        old.process(messages)
+    assert rig.billed() == ["1"]
+
+
+def test_a_retriable_error_is_retried_and_any_other_is_not():
+    errors = [
+        KafkaError(KafkaError._TIMED_OUT, txn_requires_abort=True),
+        KafkaError(KafkaError._TIMED_OUT, retriable=True),
+    ]
+
+    def call():
+        raise KafkaException(errors.pop())
+
+    with pytest.raises(KafkaException) as raised:
+        writing._retrying(call)
+    assert (errors, raised.value.args[0].txn_requires_abort()) == ([], True)
+
+
+def test_all_that_is_queued_is_one_transaction(rig):
+    rig.owner().process(rig.add(1, 2, 3))
+    rig.owner()  # fencing waits for the commit marker
+    assert rig.cluster.end_offsets(rig.deployment.topics.usage, [0]) == {0: 4}  # three records and one marker
+
+
+def test_a_dropped_message_stops_the_worker(rig):
+    first, _, third = rig.add(1, 2, 3)
+    with pytest.raises(CoretallyError, match="dropped offset 1"):
+        rig.owner().process([first, third])
+    assert rig.billed() == []
+
+
+def test_input_that_expired_stops_the_worker(rig):
+    _, second = rig.add(1, 2)
+    [deleted] = rig.cluster.admin.delete_records([TopicPartition(rig.ledger.observations, 0, 1)]).values()
+    deleted.result()
+    with pytest.raises(SetupError, match="deleted before they were metered"):
+        rig.owner().process([second._replace(previous=-1)])
+
+
+@pytest.mark.parametrize("fault", ["another changelog", "ahead", "older than the tombstones"])
+def test_a_store_that_does_not_match_the_changelog_is_thrown_away(rig, fault):
+    store = rig.store()
+    rig.owner(store).process(rig.add(1))
+    kept = store.checkpoint()
+    wrong = {
+        "another changelog": Checkpoint("other", kept.next_offset, kept.written),
+        "ahead": Checkpoint(kept.changelog_id, 99, kept.written),
+        "older than the tombstones": Checkpoint(
+            kept.changelog_id, kept.next_offset, time.time() - TOMBSTONE_SECONDS - 9
+        ),
+    }
+    first, second = (f"uni:slurm:hpc:{number}:{T0}".encode() for number in (1, 2))
+    store.write({second: store.get(first)}, wrong[fault])  # claims that job 2 has been billed
+    rig.owner(store).process(rig.add(1, 2))
+    assert rig.billed() == ["1", "2"]
+
+
+def test_a_restore_that_is_interrupted_keeps_its_progress(rig):
+    rig.owner().process(rig.add(1))
+    store = rig.store()
+    next(Partition(rig.cluster, rig.ledger, 0, store, None).restore())
+    assert store.checkpoint().next_offset > 0
+    rig.owner(store).process(rig.add(1, 2))
+    assert rig.billed() == ["1", "2"]
+
+
+def test_a_lost_changelog_stops_the_worker(rig):
+    rig.owner().process(rig.add(1))
+    rig.deployment.delete_topic(rig.ledger.changelog)
+    open_ledger(rig.cluster)
+    with pytest.raises(SetupError, match="has lost data"):
+        rig.owner()
+
+
+def test_input_that_was_made_again_stops_the_worker(rig):
+    rig.owner().process(rig.add(1))
+    rig.deployment.delete_topic(rig.ledger.observations)
+    open_ledger(rig.cluster)
+    with pytest.raises(SetupError, match="deleted and made again"):
+        rig.owner()
+
+
+def test_a_retired_generation_stops_for_good(rig):
+    rig.deployment.write(rig.ledger.changelog, b"2", key=RETIRED_KEY)
+    with pytest.raises(SetupError, match="retired"):
+        rig.owner()
+
+
+def test_a_message_that_is_no_batch_is_rejected_and_the_rest_go_on(rig):
+    first, second = rig.add(1, 2)
+    rig.owner().process([first._replace(value=b"junk"), second])
+    rejects = wait_for(rig.deployment.rejects, "the reject")
+    assert (rig.billed(), [reject["offset"] for reject in rejects]) == (["2"], [0])
+
+
+def test_a_changed_partition_count_is_refused(rig):
+    rig.cluster.admin.create_partitions([NewPartitions(rig.ledger.observations, 2)])[rig.ledger.observations].result()
+    wait_for(lambda: rig.cluster.describe(rig.ledger.observations).partitions == 2, "the new partition")
+    with pytest.raises(SetupError, match="has 2 partitions"):
+        open_ledger(rig.cluster)
+
+
+def test_rules_that_this_release_does_not_know_are_refused(rig):
+    stored = b'{"format": 1, "number": 1, "partitions": 1, "rules": {"version": 2, "vo_map": {}}}'
+    rig.deployment.write(rig.deployment.topics.generations, stored, key=b"generation/1")
+    with pytest.raises(SetupError, match="vo_map"):
+        open_ledger(rig.cluster)
+
+
+def test_meters_see_an_ordinary_table(rig):
+    store = rig.store()
+    store.write({b"a": b"1", b"b": b"2"}, Checkpoint("id", 1, 0))
+    table = Overlay(store)
+    table[b"c"] = b"3"
+    del table[b"a"]
+    assert (dict(table), len(table), b"a" in table, store.get(b"a")) == ({b"b": b"2", b"c": b"3"}, 2, False, b"1")
+    store.write(table.changes, Checkpoint("id", 2, 0))
+    assert dict(Overlay(store)) == {b"b": b"2", b"c": b"3"}

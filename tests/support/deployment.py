@@ -1,0 +1,153 @@
+"""Real Kafka for tests, and one coretally deployment on it under a prefix of its own."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import docker
+import msgspec
+import tomli_w
+
+from coretally import _config
+from coretally._broker.server import LocalBroker
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.ledger import open_ledger, source_accounts
+from coretally._kafka.reading import read_all
+from coretally._kafka.writing import AckedWriter
+from coretally.schemas import _avro
+from coretally.schemas._accounts import Counts
+from coretally.sinks._store import database
+from tests.support.samples import as_json
+from tests.support.waiting import wait_for
+
+CORETALLY = (sys.executable, "-P", "-m", "coretally")
+
+
+def docker_answers():
+    try:
+        with contextlib.closing(docker.from_env(timeout=3)) as client:
+            return client.ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+@contextlib.contextmanager
+def running_kafka(folder):
+    if docker_answers():
+        from testcontainers.community.kafka import KafkaContainer
+
+        container = KafkaContainer("confluentinc/cp-kafka:8.0.0").with_kraft()  # Apache Kafka 4.0
+        container.with_env("KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR", "1")
+        container.with_env("KAFKA_TRANSACTION_STATE_LOG_MIN_ISR", "1")
+        container.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000")
+        container.with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
+        container.ports = dict.fromkeys(container.ports, ("127.0.0.1", None))
+        with container:
+            yield container.get_bootstrap_server()
+    else:
+        with LocalBroker(folder, _config.load(None).broker) as broker:
+            yield broker.address
+
+
+@contextlib.contextmanager
+def in_background(stage):
+    """Run `stage(stop)` on a thread. Yields its future; leaving stops it and raises what it raised."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(stage, stop)
+        try:
+            yield future
+        finally:
+            stop.set()
+        future.result()
+
+
+class Deployment:
+    def __init__(self, address, folder, **kafka):
+        self.folder, self.config = folder, folder / "coretally.toml"
+        self._values = {"site": "uni", "state_dir": "state"}
+        self._values["kafka"] = {"bootstrap_servers": address, "prefix": f"t{uuid.uuid4().hex[:8]}"}
+        self._values["kafka"] |= {"partitions": 2, "session_timeout": 4} | kafka
+        self._processes = []
+        self.configure()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        print(self.log()[-6000:])  # pytest shows it on failure
+
+    def configure(self, **sections):
+        for name, value in sections.items():
+            self._values[name] = self._values.get(name, {}) | value if isinstance(value, dict) else value
+        self.config.write_text(tomli_w.dumps(self._values))
+        self.settings = _config.load(self.config)
+        self.cluster = Cluster(self.settings.kafka, self.settings.kafka.bootstrap_servers)
+        self.topics = self.cluster.topics
+
+    def start(self, *arguments):
+        with (self.folder / "stages.log").open("ab") as log:
+            self._processes.append(subprocess.Popen([*CORETALLY, *arguments, "-c", self.config], stderr=log))
+        return self._processes[-1]
+
+    def log(self):
+        return (self.folder / "stages.log").read_text() if self._processes else ""
+
+    def messages(self, topic):
+        return [message for batch in read_all(self.cluster, topic) for message in batch]
+
+    def usage(self):
+        decoder = _avro.Decoder({})
+        return [as_json(decoder.decode(message.value())) for message in self.messages(self.topics.usage)]
+
+    def rejects(self):
+        return [json.loads(message.value()) for message in self.messages(self.topics.rejects)]
+
+    def write(self, topic, *values, key=None):
+        writer = AckedWriter(self.cluster)
+        for value in values:
+            writer.write(topic, value, key)
+        writer.flush()
+
+    def publish(self, *records):
+        """Put records on `usage`, as the meters would."""
+        open_ledger(self.cluster)
+        writer = AckedWriter(self.cluster)
+        for record in records:
+            writer.write(self.topics.usage, _avro.encode(record), record.record_id.encode())
+        writer.flush()
+
+    def metered(self):
+        """The counts, if every raw message has been metered."""
+        accounts = source_accounts(self.cluster)
+        if accounts and not any(account.waiting for account in accounts):
+            return Counts.total(account.counts for account in accounts)
+        return None
+
+    def stored(self, table="usage_versions"):
+        if not self.settings.store_path.exists():
+            return []
+        with database.reading(self.settings.store_path) as db:
+            rows = db.execute(f"SELECT to_json(t) FROM {table} AS t").fetchall()
+        return [as_json(_with_times(msgspec.json.decode(text))) for (text,) in rows]
+
+    def delete_topic(self, topic):
+        self.cluster.admin.delete_topics([topic])[topic].result()
+        wait_for(lambda: self.cluster.describe(topic) is None, f"{topic} to be gone")
+
+    def delete_group(self, group):
+        """As when its offsets expire."""
+        wait_for(
+            lambda: self.cluster.admin.delete_consumer_groups([group])[group].exception() is None, "an empty group"
+        )
+
+
+def _with_times(row):
+    return {k: _config.utc_moment(v) if k.endswith("_time") and v else v for k, v in row.items()}

@@ -1,0 +1,181 @@
+"""Every stage as its own process, each killed or paused in turn while work flows."""
+
+import io
+import itertools
+import shutil
+import signal
+import time
+
+import pytest
+
+from coretally._broker.server import LocalBroker
+from coretally._config import load
+from coretally._demo.sites import HEADER, simulate
+from coretally._kafka.ledger import open_ledger
+from tests.support.bigquery import Dataset
+from tests.support.deployment import Deployment
+from tests.support.fake_slurm import FakeSlurm
+from tests.support.samples import T0, comparable, job, sacct, step
+from tests.support.waiting import wait_for
+
+STAGES = {
+    "produce": ("produce",),
+    "intake": ("intake",),
+    "worker a": ("stream",),
+    "worker b": ("stream",),
+    "store": ("sink", "store"),
+    "bigquery": ("sink", "bigquery"),
+}
+
+
+class System:
+    """One cluster is polled, and another is imported: first without steps, then whole, then in part again."""
+
+    def __init__(self, deployment, emulator):
+        self.deployment, self.bigquery, self.slurm = deployment, Dataset(emulator), FakeSlurm(deployment.folder)
+        source = {"bin_dir": str(self.slurm.bin_dir), "interval": 1, "lag": 0, "sweep_depth": 0}
+        deployment.configure(slurm={"hpc": source}, sinks={"store": {}, "bigquery": self.bigquery.section})
+        self.ledger = open_ledger(deployment.cluster)
+        self.processes, self.files, self.polled = {}, [], []
+        self._runs, self._numbers = simulate("filed", 100_000, T0, 300, seed=1), itertools.count(1)
+        self.core_seconds = 0
+
+    def wait(self, condition, what):
+        """Start any stage that is down, as a supervisor would, until the condition holds."""
+
+        def tended():
+            for name, arguments in STAGES.items():
+                if name not in self.processes or self.processes[name].poll() is not None:
+                    assert name not in self.processes or self.processes[name].returncode != 2, f"{name} gave up"
+                    self.processes[name] = self.deployment.start(*arguments)
+            return condition()
+
+        return wait_for(tended, what, seconds=150)
+
+    def feed(self, runs=250):
+        now, batch = int(time.time()), list(itertools.islice(self._runs, runs))
+        numbers = list(itertools.islice(self._numbers, 40))
+        rows = [job(n, Submit=now - 200, Start=now - 100, End=now, TotalCPU="00:50.000") for n in numbers]
+        rows = [row for one, n in zip(rows, numbers, strict=True) for row in (one, step(n, MaxRSS=n))]
+        self.slurm.add(*rows)
+        self.polled += rows
+        self.core_seconds += sum(run.core_seconds for run in batch) + 200 * len(numbers)
+        text = io.StringIO()
+        print(HEADER, file=text)
+        text.writelines([run.lines(steps=False) for run in batch[:50]] + [run.lines() for run in batch + batch[:20]])
+        self.files.append(self.deployment.folder / f"export{len(self.files)}.txt")
+        self.files[-1].write_text(text.getvalue())
+        return self.deployment.start("import", "sacct", self.files[-1])
+
+    def progress(self, topic):
+        partitions = range(self.deployment.cluster.describe(topic).partitions)
+        return sum(self.deployment.cluster.end_offsets(topic, partitions).values())
+
+    def when_work_reaches(self, topic):
+        """Feed, and return as soon as the first of it is written to `topic`, committed or not."""
+        before, importer = self.progress(topic), self.feed()
+        self.wait(lambda: importer.poll() is not None or self.progress(topic) > before, "work to arrive")
+        return importer
+
+    def workers(self):
+        """How many partitions each member of the meters' group has."""
+        group = self.deployment.cluster.admin.describe_consumer_groups([self.ledger.group])[self.ledger.group].result()
+        shares = [member.assignment.topic_partitions for member in group.members]
+        return sorted(sum(at.topic == self.ledger.observations for at in share) for share in shares)
+
+    def settle(self, meter):
+        expected = meter(*self.files, sacct(*self.polled), "--site", "uni").rows
+        self.wait(lambda: len(self.deployment.messages(self.deployment.topics.usage)) >= len(expected), "usage")
+        self.wait(lambda: len(self.deployment.stored()) >= len(expected), "the store")
+        self.wait(lambda: self.bigquery.count() >= len(expected), "BigQuery")
+        return expected
+
+    def check(self, meter):
+        expected = self.settle(meter)
+        counts = self.wait(self.deployment.metered, "all input to be metered")
+        usage = self.deployment.usage()
+        assert comparable(usage) == comparable(expected)
+        assert comparable(self.deployment.stored()) == comparable(expected)
+        assert comparable(self.bigquery.records()) == comparable(expected)
+        assert (counts.created + counts.corrected, counts.rejected) == (len(expected), 0)
+        assert counts.corrected > 0
+        revisions = {}
+        for row in usage:  # each record's versions come in order
+            assert row["revision"] == revisions.get(row["record_id"], 0) + 1
+            revisions[row["record_id"]] = row["revision"]
+        [total] = self.bigquery.query("SELECT SUM(core_seconds) AS s FROM `$.usage_current`")
+        assert total["s"] == self.core_seconds  # the generator's own sum
+
+
+@pytest.fixture
+def system(deployment, emulator):
+    deployment.configure(kafka={"partitions": 4})
+    made = System(deployment, emulator)
+    made.wait(lambda: made.workers() == [2, 2], "both workers")
+    return made
+
+
+def test_each_stage_killed_in_turn(system, meter):
+    topics, ledger = system.deployment.topics, system.ledger
+    busy_on = {"produce": topics.usage, "intake": ledger.observations, "store": topics.usage, "bigquery": topics.usage}
+    for name in STAGES:
+        importer = system.feed()
+        assert importer.wait() == 0
+        before = system.progress(topic := busy_on.get(name, ledger.changelog))
+        importer = system.feed()
+        system.wait(lambda topic=topic, before=before: system.progress(topic) > before, "work to arrive")
+        system.processes[name].kill()
+        system.processes[name].wait()
+        assert importer.wait() == 0
+        system.settle(meter)
+
+    importer = system.when_work_reaches(topics.raw("uni", "filed"))
+    importer.kill()
+    importer.wait()
+    assert system.deployment.start("import", "sacct", system.files[-1]).wait() == 0
+    system.check(meter)
+
+
+def test_a_worker_paused_until_its_partitions_move(system, meter):
+    importer = system.when_work_reaches(system.ledger.changelog)
+    paused = system.processes["worker a"]
+    paused.send_signal(signal.SIGSTOP)
+    assert importer.wait() == system.feed().wait() == 0
+    system.wait(lambda: system.workers() == [4], "the other worker to take all partitions")
+    system.settle(meter)
+    importer = system.feed()
+    paused.send_signal(signal.SIGCONT)
+    system.wait(lambda: system.workers() == [2, 2], "the paused worker to return")
+    assert importer.wait() == system.feed().wait() == 0
+    system.check(meter)
+
+
+def test_state_folders_and_group_offsets_can_be_lost(system, meter):
+    assert system.feed().wait() == 0
+    system.settle(meter)
+    for process in system.processes.values():
+        process.kill()
+        process.wait()
+    shutil.rmtree(system.deployment.settings.state_dir)
+    topics = system.deployment.topics
+    for group in (system.ledger.group, topics.of_generation(1, "intake"), topics.sink_group("bigquery")):
+        system.deployment.delete_group(group)
+    assert system.feed().wait() == 0
+    system.check(meter)
+
+
+def test_the_broker_killed(tmp_path, emulator, meter):
+    with (
+        LocalBroker(tmp_path / "broker", load(None).broker) as broker,
+        Deployment(broker.address, tmp_path) as deployment,
+    ):
+        system = System(deployment, emulator)
+        system.wait(lambda: system.workers() == [1, 1], "both workers")
+        importer = system.when_work_reaches(system.ledger.changelog)
+        broker.process.kill()
+        broker.process.wait()
+        broker.start()
+        if importer.wait():
+            assert deployment.start("import", "sacct", system.files[-1]).wait() == 0
+        assert system.feed().wait() == 0
+        system.check(meter)

@@ -1,0 +1,60 @@
+"""The docs agree with the code. Run as a module, this rewrites the table of fields."""
+
+import io
+import json
+import re
+
+import fastavro
+from pydantic import BaseModel
+
+from coretally import _config
+from coretally._sacct.fields import GOOD_COMMAND
+from coretally.schemas._columns import USAGE_COLUMNS
+from coretally.streams._slurm.run import DETAILS
+from tests.support.samples import ROOT, record
+
+RECORD_PAGE = ROOT / "docs/record.md"
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+
+
+def with_current_fields(page):
+    rows = (
+        f"| `{c.name}` | {'list of ' * c.repeated}{c.type}{' or null' * c.nullable} | {c.doc} |\n"
+        for c in USAGE_COLUMNS
+    )
+    table = "| Field | Type | Meaning |\n|---|---|---|\n" + "".join(rows)
+    return re.sub(r"(?s)(?<=<!-- fields -->\n).*(?=<!-- end of fields -->)", lambda _: table, page)
+
+
+def test_the_record_s_page_is_derived_from_the_schema():
+    assert with_current_fields(PAGES[RECORD_PAGE]) == PAGES[RECORD_PAGE]
+    assert [name for name in DETAILS if f"`{name}`" not in PAGES[RECORD_PAGE]] == []
+
+
+def test_every_setting_is_documented():
+    sections = [kind for kind in vars(_config).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    names = {name for section in sections for name in section.model_fields}
+    text = "".join(PAGES.values())
+    assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", text)] == []
+
+
+def test_the_export_command_is_the_one_that_errors_give():
+    assert GOOD_COMMAND in re.sub(r"\\\n *", "", PAGES[ROOT / "docs/slurm.md"])
+
+
+def test_links_lead_somewhere():
+    links = [(path, link) for path, text in PAGES.items() for link in re.findall(r"\]\(([^)#]+)", text)]
+    assert [link for path, link in links if not (path.parent / link).exists()] == []
+
+
+def test_the_subscriber_s_example_reads_a_record(deployment):
+    deployment.publish(record(1))
+    [message] = deployment.messages(deployment.topics.usage)
+    schemas = {m.key().decode(): m.value() for m in deployment.messages(deployment.topics.schemas)}
+    names = {"json": json, "io": io, "fastavro": fastavro, "schemas": schemas, "message": message.value()}
+    exec(re.search(r"(?s)```python\n(.*?)```", PAGES[RECORD_PAGE])[1], names)
+    assert (names["record"]["core_seconds"], names["record"]["end_time"]) == (7200, record(1).end_time)
+
+
+if __name__ == "__main__":
+    RECORD_PAGE.write_text(with_current_fields(PAGES[RECORD_PAGE]))

@@ -1,0 +1,108 @@
+"""The usage record against fastavro, and stored data against this release."""
+
+import io
+import json
+from datetime import UTC
+
+import fastavro
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coretally._errors import BadDataError
+from coretally.schemas import _avro
+from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
+from coretally.schemas._envelope import NewerFormatError
+from coretally.schemas._raw import decode_chunk
+from coretally.schemas._usage import Origin, UsageRecord
+from coretally.streams._batch import BATCH
+from coretally.streams._metering import apply
+from coretally.streams._routing import RawTopic, route
+from tests.support.samples import ROOT, as_json, record
+
+SCHEMA = fastavro.parse_schema(json.loads(SCHEMA_TEXT))
+LONGS = st.integers(-(2**63), 2**63 - 1)
+FORMAT_1 = json.loads((ROOT / "tests/data/format-1.json").read_text())
+
+
+def test_the_class_has_the_schema_s_fields_in_order():
+    assert UsageRecord.__struct_fields__ == tuple(column.name for column in USAGE_COLUMNS)
+
+
+@given(
+    st.builds(
+        record,
+        st.integers(0, 9),
+        name=st.none() | st.text(max_size=200),
+        revision=LONGS,
+        cores=st.none() | LONGS,
+        cpu_seconds=st.none() | st.floats(allow_nan=False),
+        end_time=st.none() | st.datetimes(timezones=st.just(UTC)),
+        partial=st.booleans(),
+        supersedes=st.lists(st.text(), max_size=3).map(tuple),
+        attributes=st.dictionaries(st.text(), st.text(), max_size=3),
+        origin=st.builds(Origin, st.text(), st.text(), LONGS, LONGS, LONGS),
+    )
+)
+def test_a_message_is_exactly_what_fastavro_would_write_and_reads_back(usage):
+    row = {name: getattr(usage, name) for name in UsageRecord.__struct_fields__}
+    row |= {"supersedes": list(usage.supersedes), "origin": as_json(usage)["origin"]}
+    row["attributes"] = [{"key": key, "value": value} for key, value in usage.attributes.items()]
+    body = io.BytesIO()
+    fastavro.schemaless_writer(body, SCHEMA, row)
+    canonical = fastavro.schema.to_parsing_canonical_form(SCHEMA)
+    message = _avro.encode(usage)
+    assert message == b"\xc3\x01" + _crc64_avro(canonical.encode()).to_bytes(8, "little") + body.getvalue()
+    assert _avro.Decoder({}).decode(message) == usage
+
+
+def _crc64_avro(data, empty=0xC15D213AA4D7A795):
+    """From the Avro specification, to fix the byte order of the fingerprint independently."""
+    crc = empty
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (empty if crc & 1 else 0)
+    return crc
+
+
+def test_a_record_with_a_field_added_by_a_later_release_can_be_read():
+    newer = json.loads(SCHEMA_TEXT)
+    newer["fields"].append({"name": "joules", "type": "long", "default": 0})
+    key = _avro.fingerprint_of(json.dumps(newer))
+    message = b"\xc3\x01" + bytes.fromhex(key) + _avro.encode(record(1))[10:] + b"\x02"
+    assert _avro.Decoder({key: json.dumps(newer)}).decode(message) == record(1)
+    with pytest.raises(BadDataError, match="has been published"):
+        _avro.Decoder({}).decode(message)
+
+
+def test_a_chunk_cannot_claim_unbounded_memory():
+    with pytest.raises(BadDataError, match="within 64 MiB"):
+        decode_chunk(zstandard.compress(bytes(65 << 20)))
+
+
+def test_a_later_format_asks_for_an_upgrade():
+    with pytest.raises(NewerFormatError, match="upgrade"):
+        BATCH.unpack(b"ctO\x02")
+
+
+class TestFormat1:
+    """`tests/data/format-1.json` holds bytes as they are stored today. Never regenerate it: add a file."""
+
+    def test_a_usage_message(self):
+        decoder = _avro.Decoder({FORMAT_1["usage"][4:20]: FORMAT_1["schema"]})
+        assert decoder.decode(bytes.fromhex(FORMAT_1["usage"])) == record(1)
+
+    def test_a_raw_chunk_gives_the_same_record_id_and_usage(self):
+        [(_, message)] = route(RawTopic("raw", "id", "uni", "hpc"), 0, 0, bytes.fromhex(FORMAT_1["raw"]), 1)
+        [found] = apply({}, BATCH.unpack(message), 1, as_json).records
+        assert (found["record_id"], found["core_seconds"]) == ("uni:slurm:hpc:1:1767225600", 200)
+
+    def test_a_stored_table_still_knows_its_runs_and_its_position(self):
+        table = {bytes.fromhex(key): bytes.fromhex(value) for key, value in FORMAT_1["table"].items()}
+        batch = BATCH.unpack(bytes.fromhex(FORMAT_1["batch"]))
+        assert apply(table, batch, 1, as_json) is None
+        batch.offset += 1
+        metered = apply(table, batch, 1, as_json)
+        assert (metered.records, metered.progress.counts.created, metered.progress.counts.duplicates) == ([], 1, 1)
