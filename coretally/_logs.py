@@ -34,6 +34,7 @@ def configure(settings: Settings, stage: str) -> None:
         logger_factory=lambda *_: _OURS,
     )
     handler = _CurrentStderr()
+    handler.addFilter(_Repeats())
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name],
@@ -43,6 +44,21 @@ def configure(settings: Settings, stage: str) -> None:
     libraries = logging.INFO if settings.log_level == "debug" else logging.ERROR
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
     _OURS.setLevel(settings.log_level.upper())
+
+
+class _Repeats(logging.Filter):
+    """Passes each of aiokafka's messages once a minute, because it logs every retry of an outage."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = record.pathname, record.lineno
+        if record.name.startswith("aiokafka") and record.created - self._last.get(place, 0) < 60:
+            return False
+        self._last[place] = record.created
+        return True
 
 
 class _CurrentStderr(logging.Handler):

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from coretally._disk import try_lock
 from coretally._errors import SetupError
 
+LIVE = "live"  # the pass that follows the present. Its `start` is the earliest time that any pass has read
 _VERSION = 1
 _SCHEMA = f"""
 BEGIN;
@@ -89,6 +90,7 @@ class Cursor:
     def save(self, walk: Pass, seen: Mapping[str, Seen] | None = None, forget_before: int = 0) -> None:
         with self._db:
             self._db.execute("INSERT OR REPLACE INTO passes VALUES (?, ?, ?, ?)", astuple(walk))
+            self._db.execute("UPDATE passes SET start = min(start, ?) WHERE name = ?", (walk.start, LIVE))
             rows = ((run, *entry) for run, entry in (seen or {}).items())
             self._db.executemany("INSERT OR REPLACE INTO seen VALUES (?, ?, ?, ?)", rows)
             self._db.execute("DELETE FROM seen WHERE end < ?", (forget_before,))

@@ -14,15 +14,16 @@ import structlog
 from coretally._config import SlurmSettings
 from coretally._errors import SetupError
 from coretally._sacct.chunks import chunk_rows
-from coretally.producers._cursor import Cursor, Pass
+from coretally.producers._cursor import LIVE, Cursor, Pass
 from coretally.producers._publisher import Publisher
-from coretally.producers._slurm_tools import SlurmTools, WindowTooWideError
+from coretally.producers._slurm_tools import NoAnswerError, SlurmTools, WindowTooWideError
 from coretally.producers._window import Window
 from coretally.schemas._raw import SacctRows
 
 log = structlog.get_logger()
 
-LIVE, SWEEP, SINCE, BACKFILL = "live", "sweep", "since", "backfill"  # SINCE: the setting; BACKFILL: the flag
+SWEEP, SINCE, BACKFILL = "sweep", "since", "backfill"  # SINCE: the setting; BACKFILL: the flag
+_SHORTEST_AFTER_TIME_OUT = 600
 _EARLIEST = 1_000_000  # sacct refuses smaller epoch times
 
 
@@ -120,6 +121,9 @@ class Poller:
                 if end - start <= 1:
                     raise
                 self._slice = (end - start) // 2
+            except NoAnswerError:  # the next try asks for less
+                self._slice = min(self._slice, max((end - start) // 2, _SHORTEST_AFTER_TIME_OUT))
+                raise
         poll.finish()
         remembered = max(self._settings.sweep_depth, self._settings.overlap) + self._settings.sweep_interval
         self._cursor.save(advanced(end), window.seen, forget_before=self._horizon() - int(remembered))

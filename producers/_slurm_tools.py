@@ -26,7 +26,11 @@ _SIDE_QUESTION_SECONDS = 20
 
 
 class WindowTooWideError(TransientError):
-    """The cluster's MaxQueryTimeRange is shorter than the window."""
+    """The window passes the cluster's MaxQueryTimeRange, or its answer is more than slurmdbd will send."""
+
+
+class NoAnswerError(TransientError):
+    """The command passed its time limit, perhaps because it was asked for too much."""
 
 
 class SlurmTools:
@@ -41,13 +45,21 @@ class SlurmTools:
         if missing := [name for name in _REQUIRED if name not in self.fields]:
             raise SetupError(f"this sacct does not offer {', '.join(missing)}")
         try:
-            clusters = self._text("sacctmgr", "-nP", "show", "cluster", "format=Cluster").split()
-        except SetupError as error:
-            return [f"the cluster's name and PrivateData were not checked, because {error}"]
+            clusters = self._known_clusters()
+        except (SetupError, TransientError) as error:
+            now = int(time.time())
+            list(self.ended_between(now, now))  # raises too if slurmdbd is down, rather than sacctmgr barred
+            try:
+                clusters = self._known_clusters()
+            except (SetupError, TransientError):
+                return [f"the cluster's name and PrivateData could not be checked, because {error}"]
         if self._cluster not in clusters:
             raise SetupError(f"Slurm knows no cluster {self._cluster}; it has: {', '.join(clusters) or 'none'}")
         self._require_sight_of_all_jobs()
         return []
+
+    def _known_clusters(self) -> list[str]:
+        return self._text("sacctmgr", "-nP", "show", "cluster", "format=Cluster").split()
 
     def _require_sight_of_all_jobs(self) -> None:
         config = self._text("sacctmgr", "show", "config")
@@ -113,14 +125,14 @@ class SlurmTools:
             while child.poll() is None:
                 if self._stop.is_set() or time.monotonic() > deadline:
                     end([child], grace_seconds=1)
-                    raise TransientError(
-                        f"{program} was stopped" if self._stop.is_set() else f"{program} gave no answer in {limit:g} s"
-                    )
+                    if self._stop.is_set():
+                        raise TransientError(f"{program} was stopped")
+                    raise NoAnswerError(f"{program} gave no answer in {limit:g} s")
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(0.2)
             err.seek(0)
             complaint = err.read(2000).decode(errors="replace").strip()
-            if "Too wide of a date range" in complaint:
+            if "Too wide of a date range" in complaint or "exceeds size limit" in complaint:
                 raise WindowTooWideError(f"{program}: {complaint}")
             if child.returncode:
                 raise TransientError(f"{program} exited with status {child.returncode}: {complaint}")

@@ -171,4 +171,7 @@ class _Source:
     def _warn(self, file: str, line: int, text: str) -> None:
         self._said[file, text] += 1
         if (times := self._said[file, text]) <= _WARNINGS_OF_A_KIND:
-            say(f"{file}: line {line}: warning: {text}" + " (and perhaps later lines)" * (times == _WARNINGS_OF_A_KIND))
+            say(
+                f"{file}: {f'line {line}: ' * bool(line)}warning: {text}"
+                + " (and perhaps later lines)" * (times == _WARNINGS_OF_A_KIND)
+            )

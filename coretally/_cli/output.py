@@ -1,6 +1,7 @@
 """Print rows as a table, JSON lines or CSV, so that users' text stays text in terminals and spreadsheets."""
 
 import csv
+import io
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -45,6 +46,8 @@ class Printer:
     def __init__(self, form: Format, fields: Sequence[str], shown: Mapping[str, str], widest: int = 40) -> None:
         self._form, self._fields, self._shown, self._widest = form, fields, shown, widest
         self._widths: list[int] = []
+        if isinstance(sys.stdout, io.TextIOWrapper):  # data is UTF-8 in any locale; a table follows the terminal
+            sys.stdout.reconfigure(encoding=None if form is Format.TABLE else "utf-8", errors="backslashreplace")
         if form is Format.CSV:
             self._csv = csv.writer(sys.stdout)
             self._csv.writerow(fields)

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from coretally._errors import TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 
-_RETRY_SECONDS = 120
+_CALL_SECONDS = 5
 
 
 def send(
@@ -58,7 +58,8 @@ class TransactionalWriter:
 
     def __init__(self, cluster: Cluster, transactional_id: str) -> None:
         # An abandoned transaction holds back every reader until it times out.
-        timeout_ms = int(max(20, 3 * cluster.settings.session_timeout) * 1000)
+        self._patience = max(20, 3 * cluster.settings.session_timeout)
+        timeout_ms = int(self._patience * 1000)
         self.producer = cluster.producer(
             {
                 "transactional.id": transactional_id,
@@ -68,7 +69,7 @@ class TransactionalWriter:
         )
         # With no connection open yet, librdkafka waits half a second before it looks for the coordinator.
         self.producer.list_topics(cluster.topics.usage, REQUEST_SECONDS)
-        _retrying(lambda: self.producer.init_transactions(REQUEST_SECONDS))
+        _retrying(lambda: self.producer.init_transactions(_CALL_SECONDS), self._patience)
 
     @contextlib.contextmanager
     def transaction(self, offsets: Sequence[TopicPartition], group: object) -> Iterator[Producer]:
@@ -80,8 +81,10 @@ class TransactionalWriter:
         self.producer.begin_transaction()
         try:
             yield self.producer
-            _retrying(lambda: self.producer.send_offsets_to_transaction(list(offsets), group, REQUEST_SECONDS))
-            _retrying(lambda: self.producer.commit_transaction(REQUEST_SECONDS))
+            _retrying(
+                lambda: self.producer.send_offsets_to_transaction(list(offsets), group, _CALL_SECONDS), self._patience
+            )
+            _retrying(lambda: self.producer.commit_transaction(_CALL_SECONDS), self._patience)
         except Exception:
             with contextlib.suppress(KafkaException):  # only to free readers sooner
                 self.producer.abort_transaction(5)
@@ -89,8 +92,9 @@ class TransactionalWriter:
         self.producer.poll(0)
 
 
-def _retrying(call: Callable[[], None]) -> None:
-    deadline = time.monotonic() + _RETRY_SECONDS
+def _retrying(call: Callable[[], None], seconds: float) -> None:
+    """Give up once the transaction has timed out anyway: after a broker restart a call can hang for good."""
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return call()

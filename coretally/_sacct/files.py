@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from coretally._sacct.text import open_text
 from coretally.schemas._raw import Body, SacctRows, Unreadable
 
 _SAMPLE_LINES = 100
+_UNTERMINATED = "the last line has no line end, which sacct always prints; if the file was cut, so is its last value"
 _LOCAL_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?")
 
 
@@ -37,7 +39,7 @@ def read_file(stream: BinaryIO, name: str, options: ReadOptions, warn: Callable[
         if re.match(r"\s*(\{|\[\s*[{\]])", start) and not options.fields:
             yield from chunk_json(text, start, cluster=options.cluster, file=name)
         else:
-            for body in _read_text(read_lines(text), name, options, warn):
+            for body in _read_text(read_lines(text, partial(warn, 0, _UNTERMINATED)), name, options, warn):
                 _require_zone(body)
                 yield body
     except (OSError, EOFError, zlib.error) as error:
@@ -53,7 +55,7 @@ def _read_text(
             break
         blanks += 1
     else:
-        warn(1, "the file is empty; if sacct wrote it, check that sacct did not fail")
+        warn(0, "the file is empty; if sacct wrote it, check that sacct did not fail")
         return
     sample = [opening, *islice(lines, _SAMPLE_LINES)]
     above: list[Unreadable] = []

@@ -17,6 +17,7 @@ _KEPT_LIMIT_BYTES = 12 << 20
 
 # The allow-list; None keeps a member whole. `script`, `submit_line` and the like can hold secrets.
 _STEP: dict[str, Any] = {
+    "step": {"name": None},
     "state": None,
     "time": None,
     "tasks": None,

@@ -2,9 +2,10 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from coretally._sacct.align import fits
 from coretally._sacct.layout import Layout
 
 ROW_LIMIT_CHARS = 200_000
@@ -14,12 +15,13 @@ _LINES_IN_A_QUOTE = 1000
 Line = tuple[int, list[str], int]  # number, pieces, length
 
 
-def read_lines(stream: TextIO) -> Iterator[str]:
+def read_lines(stream: TextIO, unterminated: Callable[[], None]) -> Iterator[str]:
     """Lines without their ends. One that passes the row limit is cut just beyond it."""
     while line := stream.readline(ROW_LIMIT_CHARS + 2):
         if line[-1] == "\n":
             yield line[:-2] if line[-2:-1] == "\r" else line[:-1]
         elif len(line) <= ROW_LIMIT_CHARS + 1:
+            unterminated()
             yield line
         else:
             while (rest := stream.readline(ROW_LIMIT_CHARS)) and rest[-1] != "\n":
@@ -31,7 +33,7 @@ def split_lines(lines: Iterator[str], layout: Layout, first_number: int) -> Iter
     numbered = enumerate(lines, first_number)
     delimiter = layout.delimiter
     if layout.quoted:
-        split = _split_quoted(numbered, delimiter)
+        split = _split_quoted(numbered, layout)
     else:
         split = ((number, line.split(delimiter), len(line)) for number, line in numbered)
     if layout.padded:
@@ -39,11 +41,16 @@ def split_lines(lines: Iterator[str], layout: Layout, first_number: int) -> Iter
     return split
 
 
-def _split_quoted(numbered: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Line]:
+def _split_quoted(numbered: Iterator[tuple[int, str]], layout: Layout) -> Iterator[Line]:
     """CSV, except that a line with a stray quote is split plainly and takes no other line with it."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * ROW_LIMIT_CHARS))
+    delimiter = layout.delimiter
     ahead: deque[tuple[int, str]] = deque()
     used = 0
+
+    def is_row(text: str) -> bool:
+        pieces = text.split(delimiter)
+        return len(pieces) >= len(layout.names) and fits(layout.names[: layout.id_column + 1], pieces)
 
     def feed() -> Iterator[str]:
         nonlocal used
@@ -57,6 +64,8 @@ def _split_quoted(numbered: Iterator[tuple[int, str]], delimiter: str) -> Iterat
                 ahead.append(more)
                 text = more[1]
             else:
+                return
+            if used and is_row(line) and is_row(text):  # sacct's own output, in which a user typed a quote
                 return
             used += 1
             size += len(text)

@@ -22,7 +22,8 @@ from coretally.sinks._store.frames import Frame, frame_of
 
 log = structlog.get_logger()
 
-_BATCH = 20_000
+_BATCH = 10_000
+_ROWS_PER_OPENING = 120_000  # DuckDB's memory grows with what it has written since the file was opened
 _BATCH_SECONDS = 0.5
 _IDLE_SECONDS = 5  # after which the file is closed, so that DuckDB's own tools can open it
 
@@ -43,6 +44,7 @@ class _Sink:
         self._usage = open_ledger(cluster).usage
         self._reader = UsageReader(cluster, "store", self._usage.id)
         self._db: duckdb.DuckDBPyConnection | None = None
+        self._rows = 0
 
     def run(self) -> None:
         topic = self._cluster.topics.usage
@@ -67,7 +69,8 @@ class _Sink:
                             asynchronous=True,
                         )
                     written = time.monotonic()
-                if time.monotonic() - written > _IDLE_SECONDS or database.readers_are_waiting(self._path):
+                idle = time.monotonic() - written > _IDLE_SECONDS
+                if idle or self._rows >= _ROWS_PER_OPENING or database.readers_are_waiting(self._path):
                     self._close()
 
     def _open(self) -> duckdb.DuckDBPyConnection | None:
@@ -85,7 +88,7 @@ class _Sink:
     def _close(self) -> None:
         if self._db:
             self._db.close()
-        self._db = None
+        self._db, self._rows = None, 0
 
     def _write(self, messages: list[Message]) -> dict[int, int]:
         if self._cluster.describe(self._cluster.topics.usage) != self._usage:
@@ -103,6 +106,7 @@ class _Sink:
         db.execute("DELETE FROM positions WHERE topic_id = ? AND list_contains(?, kafka_partition)", keys)
         db.execute("INSERT INTO positions SELECT ?, unnest(?), unnest(?)", [*keys, list(positions.values())])
         db.commit()
+        self._rows += len(messages)
         return positions
 
     def _frame(self, messages: list[Message]) -> Frame | None:

@@ -69,7 +69,7 @@ def _step(step: dict[str, Any], identifier: str) -> dict[str, object]:
     total = _tres(usage.get("total"))
     sampled = {"cpu": _duration(total["cpu"] * 1000) if "cpu" in total else None, "mem": total.get("mem")}
     return {
-        "JobIDRaw": identifier,
+        "JobIDRaw": identifier + ".extern" * ((step.get("step") or {}).get("name") == "extern"),
         "TotalCPU": _duration(_cpu_us(step, "total")),
         "TRESUsageInTot": ",".join(f"{name}={value}" for name, value in sampled.items() if value is not None),
         "MaxRSS": _tres(usage.get("max")).get("mem"),

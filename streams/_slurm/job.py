@@ -17,6 +17,7 @@ FIELDS = (
 )  # fmt: skip
 
 _WALL_LIMIT_SECONDS = 20 * 366 * 86400
+_BUSIEST_CORE = 1024  # a job that is not confined can use more cores than it holds, but not without limit
 _COUNT_LIMIT = 100_000_000  # cores or GPUs; Slurm's markers for "no value" lie above it
 
 
@@ -89,7 +90,12 @@ class JobReader:
 
         cpu_us = values.microseconds(total_cpu, "TotalCPU")
         cpu_ms, peak, task_peak = used(cpu_us, steps)
-        system_us = values.microseconds(system_cpu, "SystemCPU") if cpu_us else None
+        if cpu_ms and cores and wall is not None and cpu_ms > (wall + 3600) * cores * _BUSIEST_CORE * 1000:
+            cpu_ms = None  # a counter has overflowed; the cores and the time are still sound
+        system_us = values.microseconds(system_cpu, "SystemCPU") if cpu_us and cpu_ms is not None else None
+        if name == "allocation" and not queue and (qos == "Unknown" or uid == "0"):
+            # The end reached slurmdbd before the start, and until that follows it shows placeholders.
+            name = uid = gid = group = qos = ""
 
         if not (raw_id.isdecimal() and raw_id.isascii()):
             raw_id = self._raw_id(raw_id, job_id)

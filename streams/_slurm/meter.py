@@ -50,7 +50,8 @@ def observe(billed: Billed | None, seen: Run) -> tuple[Verdict, Billed]:
     known, views = billed.run, (*billed.views[1 - _VIEWS_REMEMBERED :], digest)
     if _is_rewrite(known, seen):  # the rewritten row arrived first; this is the original
         known = replace(known, state=None, end=None, wall_seconds=None, exit_code=None)
-    elif _contradicts(known, seen):
+    known, seen = _without_guesses(known, seen), _without_guesses(seen, known)
+    if _contradicts(known, seen):
         return Verdict.CONFLICT, replace(billed, views=views)
     merged = _merge(known, seen)
     if merged == billed.run:
@@ -70,8 +71,19 @@ def _is_rewrite(later: Run, original: Run) -> bool:
     )
 
 
+def _without_guesses(view: Run, other: Run) -> Run:
+    """Drop from `view` what it only assumed, where `other` knows."""
+    if view.start is None and view.cores == 0 and other.start is not None and view.end == other.end:
+        view = replace(view, wall_seconds=None, cores=None, gpus=None)  # its start had not reached slurmdbd
+    if view.details[_AMBIGUOUS] and not other.details[_AMBIGUOUS] and other.end is not None:
+        view = replace(view, start=None, end=None)
+    return view
+
+
 def _contradicts(known: Run, seen: Run) -> bool:
-    charges = ((run.state, run.start, run.end, run.wall_seconds, run.cores, run.gpus) for run in (known, seen))
+    charges = (
+        (run.state, run.start, run.end, run.wall_seconds, run.cores, run.gpus, run.project) for run in (known, seen)
+    )
     return any(a is not None and b is not None and a != b for a, b in zip(*charges, strict=True))
 
 
@@ -85,6 +97,7 @@ def _merge(known: Run, seen: Run) -> Run:
     ]
     return replace(
         filled,
+        job_id=max(known.job_id, seen.job_id, key=lambda text: (not text.endswith("...]"), not text.isdigit())),
         cpu_ms=cpu.cpu_ms,
         system_cpu_ms=cpu.system_cpu_ms,
         memory_peak_bytes=_larger(known.memory_peak_bytes, seen.memory_peak_bytes),

@@ -123,7 +123,7 @@ class _Table:
             return
         owner = runs[0] if len(runs) == 1 else self._run_of(index, row, runs)
         job_has_cpu = bool(self._status_cells(owner.row)[1].strip("0:.-"))
-        owner.steps[row[self._id]] = steps.read_step(*self._step_cells(row), job_has_cpu=job_has_cpu)
+        owner.steps[row[self._id]] = steps.read_step(row[self._id], *self._step_cells(row), job_has_cpu=job_has_cpu)
         self._parsed.steps += 1
 
     def _run_of(self, index: int, step: Row, runs: list[_Job]) -> _Job:

@@ -11,7 +11,8 @@ MIB = 1 << 20
 WITHIN_HOUR = {f"{m:02}:{s:02}": m * 60 + s for m in range(60) for s in range(60)}
 _UNITS = {"K": 1 << 10, "M": MIB, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
 _HOURS = re.compile(r"(?:(?:(\d{1,7})-)?(\d{1,6}):)?", re.ASCII)
-_DECIMAL = re.compile(r"\d{1,18}\.\d+", re.ASCII)
+_NO_DURATION = re.compile(r"INVALID|\d{8,}-\d\d:\d\d:\d\d")  # the second is an overflow in Slurm
+_DECIMAL = re.compile(r"\d{1,25}\.\d+", re.ASCII)
 _TRES = re.compile(r"[^,=]+=[^,=]*(,[^,=]+=[^,=]*)*")
 
 
@@ -28,6 +29,8 @@ def count(text: str, field: str) -> int | None:
         return int(text)
     if not text:
         return None
+    if text.endswith(".0"):  # a column with gaps, saved by pandas
+        return count(text[:-2] or "?", field)
     raise invalid(field, text)
 
 
@@ -39,7 +42,7 @@ def microseconds(text: str, field: str) -> int | None:
             return (hours + total) * 1_000_000
         if len(fraction) <= 6 and fraction.isdigit() and fraction.isascii():
             return (hours + total) * 1_000_000 + int(fraction.ljust(6, "0"))
-    if not text:
+    if not text or _NO_DURATION.fullmatch(text):
         return None
     raise invalid(field, text)
 
@@ -61,15 +64,13 @@ def size_bytes(text: str, field: str, bare_unit: int = 1) -> int | None:
     if not text:
         return None
     number, unit = (text[:-1], _UNITS[text[-1]]) if text[-1] in _UNITS else (text, bare_unit)
-    if number.isdigit() and number.isascii() and len(number) <= 18:
+    if number.isdigit() and number.isascii() and len(number) <= 25:
         size = int(number) * unit
     elif _DECIMAL.fullmatch(number):
         size = round(float(number) * unit)
     else:
         raise invalid(field, text)
-    if size >= 1 << 62:
-        raise invalid(field, text)
-    return size
+    return size if size < 1 << 62 else None  # Slurm prints its marker for "no value" as 2^64 M
 
 
 def requested_bytes(text: str, cores: int | None, nodes: str) -> int | None:

@@ -194,7 +194,7 @@ def test_a_clock_that_ran_ahead_loses_nothing_once_it_is_set_back(site):
 
 
 def test_a_raw_topic_that_was_lost_is_filled_again(site):
-    site.slurm.add(ended(1, T0 - 500))
+    site.slurm.add(ended(1, T0 - DAY))  # found by the first sweep, which a later one replaces
     site.poll()
     site.poll(after=5 * DAY)
     site.deployment.delete_topic(site.deployment.topics.raw("uni", "hpc"))
@@ -208,6 +208,27 @@ def test_fields_are_chosen_from_what_this_slurm_offers(site):
     site.poll()
     [record] = published(site.deployment)[0]
     assert (record.attributes["sluid"], "db_index" in record.attributes) == ("s123", False)
+
+
+def test_a_barred_sacctmgr_is_a_warning_but_an_outage_is_an_error(slurm):
+    (slurm.bin_dir / "sacctmgr").write_text("#!/bin/sh\necho not allowed >&2; exit 1\n")
+    tools = SlurmTools("hpc", SlurmSettings(bin_dir=slurm.bin_dir), threading.Event())
+    assert ["not allowed" in warning for warning in tools.prepare()] == [True]
+    slurm.set(down=True)
+    with pytest.raises(TransientError, match="Connection refused"):
+        tools.prepare()
+
+
+def test_after_a_time_out_a_narrower_window_is_asked_for(site):
+    site.settings["timeout"] = 2
+    with site.poller() as poller:
+        poller.poll_live(lambda: True)
+        site.slurm.set(hang=True)
+        for _ in range(2):
+            with pytest.raises(TransientError):
+                poller.catch_up()
+    windows = [[int(a[3:]) for a in call if a.startswith("uts")] for call in site.slurm.calls()[-2:]]
+    assert [end - start for start, end in windows] == [DAY, DAY // 2]
 
 
 def test_two_copies_cannot_share_a_cursor(tmp_path):

@@ -42,7 +42,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 DefMemPerCPU=100
 KillWait=1
@@ -82,8 +82,8 @@ class SlurmCluster:
         self._holder.kill()
         for process in (*self._daemons.values(), self._holder):
             process.wait()
-        for log in self.home.glob("*.log"):
-            print(log.name, log.read_text(errors="replace")[-1500:])  # pytest shows it on failure
+        for log in (*self.home.glob("*.log"), *self.home.glob("completions")):
+            print(log.name, log.read_text(errors="replace")[-6000:])  # pytest shows it on failure
         shutil.rmtree(self.home, ignore_errors=True)
 
     def _set_up(self):

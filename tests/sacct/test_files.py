@@ -153,9 +153,15 @@ def test_a_number_that_could_be_read_two_ways_is_set_aside(meter):
     assert (outcome.status, outcome.rows, "more than one way" in outcome.err) == (3, [], True)
 
 
-def test_a_stray_quote_takes_no_other_row_with_it(meter):
-    rows = meter(sacct(job(1, Comment='"open'), job(2, Comment="x"), job(3, Comment='"again'), delimiter=";")).rows
-    assert [row["attributes"]["comment"] for row in rows] == ['"open', "x", '"again']
+@pytest.mark.parametrize("last", ['"again', 'wafer 12"'])
+def test_a_stray_quote_takes_no_other_row_with_it(meter, last):
+    rows = meter(sacct(job(1, Comment='"open'), job(2, Comment="x"), job(3, Comment=last), delimiter=";")).rows
+    assert [row["attributes"]["comment"] for row in rows] == ['"open', "x", last]
+
+
+def test_a_file_that_may_be_cut_in_its_last_value_gets_a_warning(meter):
+    assert "no line end" in meter(b"JobID|ElapsedRaw\n1|36").err
+    assert "no line end" not in meter(b"JobID|ElapsedRaw\n1|3600\n").err
 
 
 @pytest.mark.parametrize(

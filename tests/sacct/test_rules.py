@@ -104,6 +104,22 @@ CASES = {
         ),
         [{"memory_peak_bytes": MIB}, {"memory_peak_bytes": 2 * MIB}],
     ),
+    "the extern step alone is no measurement": (
+        sacct(
+            job(1, State="NODE_FAIL", TotalCPU="00:00.001"),
+            step(1, TotalCPU="00:00:00"),
+            step(1, "extern", TotalCPU="00:00.001", TRESUsageInTot="cpu=00:00:00,mem=0"),
+        ),
+        [{"cpu_seconds": None, "memory_peak_bytes": None, "core_seconds": 200}],
+    ),
+    "Slurm's markers and overflows cost a job only that value": (
+        sacct(
+            *(job(n, TotalCPU=cpu) for n, cpu in enumerate(("INVALID", "213503982334-14:25:51", "9999-14:25:51"))),
+            job(4, ReqMem="18446744073709551616.00M"),
+        ),
+        [{"cpu_seconds": None, "memory_requested_bytes": None, "core_seconds": 200}] * 4,
+    ),
+    "whole numbers from pandas": (sacct(job(1, ElapsedRaw="100.0", AllocCPUS="2.0")), [{"core_seconds": 200}]),
     "a repeated step counts once": (sacct(job(1), *[step(1, TotalCPU="00:07.000")] * 2), [{"cpu_seconds": 7}]),
 }
 
@@ -165,8 +181,63 @@ def test_views_that_each_know_something_are_merged(meter):
     ]
 
 
+def current(meter, *views):
+    return {row["record_id"]: row for row in meter(*views, "--tz", "America/New_York").rows}.popitem()[1]
+
+
+# As Slurm 22.05.8 showed one part of a heterogeneous job while its start was on the way to slurmdbd.
+PLACEHOLDER = {"JobName": "allocation", "UID": 0, "Group": "root", "QOS": "Unknown", "Partition": ""}
+WHOLE = {"JobID": "6+1", "JobName": "fit", "UID": 6001, "Group": "staff", "QOS": "normal", "Partition": "work"}
+FOLD = {"Submit": "2025-11-02T00:50:00", "Start": "2025-11-02T01:10:00", "End": "2025-11-02T01:11:40"}
+LATER_FOLD = {"Submit": 1762059000, "Start": 1762063800, "End": 1762063900}
+
+
+@pytest.mark.parametrize(
+    ("guess", "truth"),
+    [
+        (job(7, **PLACEHOLDER, ReqMem="18446744073709551616.00M"), job(7, **WHOLE, ReqMem="500M")),
+        (job(7, Start="None", ElapsedRaw=0, AllocTRES=""), job(7, AllocTRES="cpu=2,gres/gpu=1")),
+        (job(7, **FOLD), job(7, **LATER_FOLD)),
+        (job(7, JobID="7_[1-2,...]"), job(7, JobID="7_[1-2,4,9]")),
+    ],
+    ids=["placeholders", "no start yet", "the repeated hour", "a shortened id"],
+)
+def test_what_a_view_only_assumed_gives_way_in_either_order(meter, guess, truth):
+    def content(row):
+        row["attributes"].pop("alloc_cpus", None)
+        return row | dict.fromkeys(("revision", "change", "origin"))
+
+    right = content(current(meter, sacct(truth)))
+    assert content(current(meter, sacct(guess), sacct(truth))) == right
+    assert content(current(meter, sacct(truth), sacct(guess))) == right
+
+
+def test_another_account_for_the_same_run_is_a_conflict(meter):
+    outcome = meter(sacct(job(1, Account="a"), job(1, Account="b")))
+    assert ([row["project"] for row in outcome.rows], "1 conflicts" in outcome.err) == (["a"], True)
+
+
 TRUTH = Run(
-    "1", "fit", "q", "FAILED", "1:0", "u", "g", "p", 1, 2, 9, 7, 4, 1, 900, 80, 64, 32, 16, ("x",) * len(DETAILS)
+    "1",
+    "fit",
+    "q",
+    "FAILED",
+    "1:0",
+    "u",
+    "g",
+    "p",
+    1,
+    2,
+    9,
+    7,
+    4,
+    1,
+    900,
+    80,
+    64,
+    32,
+    16,
+    tuple("" if name == "time_ambiguous" else "x" for name in DETAILS),
 )
 
 
@@ -176,7 +247,7 @@ def poorer_views(draw):
         value if draw(st.booleans()) else None for value in (getattr(TRUTH, name) for name in Run.__struct_fields__)
     ]
     cpu = draw(st.sampled_from([(None, None), (100, 10), (900, None), (900, 80)]))
-    details = tuple(draw(st.sampled_from(["", "x"])) if name != "time_ambiguous" else "x" for name in DETAILS)
+    details = tuple(draw(st.sampled_from(["", "x"])) if name != "time_ambiguous" else "" for name in DETAILS)
     return Run("1", *cells[1:14], *cpu, cells[16], draw(st.sampled_from([None, 8, 32])), cells[18], details)
 
 

@@ -92,7 +92,7 @@ def test_a_crash_before_the_commit_loses_nothing(rig, monkeypatch):
     store = rig.store()
     owner = rig.owner(store)
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(writing, "_retrying", lambda _: (owner._writer.producer.flush(), crash()))
+        patch.setattr(writing, "_retrying", lambda *_: (owner._writer.producer.flush(), crash()))
         owner.process(rig.add(1))
     assert rig.cluster.end_offsets(rig.deployment.topics.usage, [0]) == {0: 1}  # written, and never committed
     rig.owner(store).process(rig.input)
@@ -117,7 +117,7 @@ def test_a_retriable_error_is_retried_and_any_other_is_not():
         raise KafkaException(errors.pop())
 
     with pytest.raises(KafkaException) as raised:
-        writing._retrying(call)
+        writing._retrying(call, 60)
     assert (errors, raised.value.args[0].txn_requires_abort()) == ([], True)
 
 

@@ -79,8 +79,9 @@ class System:
 
     def workers(self):
         """How many partitions each member of the meters' group has."""
-        group = self.deployment.cluster.admin.describe_consumer_groups([self.ledger.group])[self.ledger.group].result()
-        shares = [member.assignment.topic_partitions for member in group.members]
+        [reply] = self.deployment.cluster.admin.describe_consumer_groups([self.ledger.group]).values()
+        members = [] if reply.exception() else reply.result().members  # a new broker has no coordinator at first
+        shares = [member.assignment.topic_partitions for member in members]
         return sorted(sum(at.topic == self.ledger.observations for at in share) for share in shares)
 
     def settle(self, meter):
