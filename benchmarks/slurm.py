@@ -125,7 +125,7 @@ def compare(title: str, dump: Path, jobs: int, core_seconds: int | None) -> Cost
         ("file to store, jobs per second", theirs.wall, piped.wall, 2),
     ):
         print(
-            f"  {what:32} {jobs / cost:7,.0f}   slurm2sql {jobs / base:6,.0f}   {base / cost:5.1f}x   (target {target}x)"
+            f"  {what:32} {jobs / cost:7,.0f}   slurm2sql {jobs / base:6,.0f}   {base / cost:5.1f}x  target {target}x"
         )
     costs = ", ".join(f"{name} {cpu / jobs * 1e6:.0f}" for name, cpu in piped.stage_cpu.items())
     print(f"  CPU microseconds a job: {costs}", flush=True)

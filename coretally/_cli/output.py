@@ -15,7 +15,7 @@ from rich.cells import cell_len, set_cell_size
 
 # Control characters, line separators and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_C1_IN_UTF8 = re.compile(b"\xc2[\x80-\x9f]")
+_RAW_IN_JSON = re.compile(b"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")  # controls and separators that JSON leaves as they are
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _json = msgspec.json.Encoder()
 
@@ -58,9 +58,9 @@ class Printer:
         get: Callable[[Any, str], Any] = dict.get if isinstance(rows[0], dict) else getattr
         if self._form is Format.JSONL:
             lines = _json.encode_lines(rows)
-            if b"\xc2" in lines:  # JSON escapes the other control characters by itself
-                lines = _C1_IN_UTF8.sub(lambda match: b"\\u%04x" % match[0][1], lines)
-            sys.stdout.buffer.write(lines.replace("\u2028".encode(), b"\\u2028").replace("\u2029".encode(), b"\\u2029"))
+            if not lines.isascii():
+                lines = _RAW_IN_JSON.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), lines)
+            sys.stdout.buffer.write(lines)
         elif self._form is Format.CSV:
             self._csv.writerows([_csv_cell(get(row, name)) for name in self._fields] for row in rows)
         else:

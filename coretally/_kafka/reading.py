@@ -47,6 +47,7 @@ def read_range(
     options = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
     consumer = cluster.consumer(f"{cluster.topics.prefix}.reader", options)
     try:
+        consumer.list_topics(topic, REQUEST_SECONDS)  # spares the half second before librdkafka asks by itself
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in waiting])
         deadline = time.monotonic() + 4 * REQUEST_SECONDS
         while waiting:

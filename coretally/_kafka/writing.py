@@ -35,8 +35,13 @@ class AckedWriter:
         self._cluster = cluster
         self._producer = cluster.producer()
         self._failure: KafkaError | None = None
+        self._topics: set[str] = set()
 
     def write(self, topic: str, value: bytes, key: bytes | None = None) -> None:
+        if topic not in self._topics:  # spares the second before librdkafka asks by itself
+            with contextlib.suppress(KafkaException):
+                self._producer.list_topics(topic, 1)
+            self._topics.add(topic)
         send(self._producer, topic, value, key, on_delivery=self._delivered)
         self._producer.poll(0)
         if self._failure:

@@ -1,6 +1,6 @@
 """The rules that turn one job row, with its steps, into a run and its identity."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from coretally._errors import BadDataError
 from coretally.streams._slurm import values
@@ -34,7 +34,7 @@ class JobReader:
         present = set(fields)
         self._has_state, self._has_start, self._has_end = (f in present for f in ("State", "Start", "End"))
 
-    def read_job(self, cells: tuple[str, ...], steps: Iterable[Step], line: int) -> tuple[str, Run] | None:
+    def read_job(self, cells: tuple[str, ...], steps: Collection[Step], line: int) -> tuple[str, Run] | None:
         """The record_id and the run, or None if the run has not finished."""
         (
             raw_id, job_id, state_text, submit_text, start_text, end_text, elapsed_raw, elapsed_text,
@@ -89,7 +89,7 @@ class JobReader:
             raise BadDataError("the row does not say how many cores were held, or for how long")
 
         cpu_us = values.microseconds(total_cpu, "TotalCPU")
-        cpu_ms, peak, task_peak = used(cpu_us, steps)
+        cpu_ms, peak, task_peak = used(cpu_us, steps) if steps or cpu_us else (None, None, None)
         if cpu_ms and cores and wall is not None and cpu_ms > (wall + 3600) * cores * _BUSIEST_CORE * 1000:
             cpu_ms = None  # a counter has overflowed; the cores and the time are still sound
         system_us = values.microseconds(system_cpu, "SystemCPU") if cpu_us and cpu_ms is not None else None
