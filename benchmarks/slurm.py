@@ -144,11 +144,11 @@ def main() -> None:
             dump.symlink_to(options.csv.absolute())
             compare(options.csv.name, dump, options.jobs, None)
             return
-        compare("Job rows only (sacct -X)", dump, options.jobs, workload.write(dump, options.jobs, steps=False))
-        usual = compare("With steps", dump, options.jobs, workload.write(dump, options.jobs, steps=True))
+        compare("With steps", dump, options.jobs, workload.write(dump, options.jobs, steps=True))
+        usual = compare("Job rows only (sacct -X)", dump, options.jobs, workload.write(dump, options.jobs, steps=False))
         if many := options.jobs * options.scale:
-            large = through_kafka(dump, many, workload.write(dump, many, steps=True))
-            print(f"\nPeak resident MiB, with steps {options.jobs:>12,} {many:>12,} jobs")
+            large = through_kafka(dump, many, workload.write(dump, many, steps=False))
+            print(f"\nPeak resident MiB, job rows   {options.jobs:>12,} {many:>12,} jobs")
             for name, peak in usual.peak_mib.items():
                 print(f"  {name:27} {peak:12.0f} {large.peak_mib[name]:12.0f} {large.peak_mib[name] / peak:5.2f}x")
             print(f"  {'jobs per second':27} {options.jobs / usual.wall:12,.0f} {many / large.wall:12,.0f}")

@@ -65,11 +65,12 @@ class _Intake:
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         starts = []
         for at in consumer.committed(partitions, REQUEST_SECONDS) if partitions else []:
-            info = self._cluster.describe(at.topic)
-            if info and at.partition == 0:
+            if (info := self._cluster.describe(at.topic)) is None:
+                raise TransientError(f"{at.topic} was assigned but cannot be found")
+            if at.partition == 0:
                 self._assigned[at.topic] = RawTopic(at.topic, info.id, *self._cluster.topics.site_and_source(at.topic))
                 starts.append(TopicPartition(at.topic, 0, at.offset if at.offset >= 0 else OFFSET_BEGINNING))
-            elif info:
+            else:
                 log.error(
                     "a raw topic must have one partition; this one is not read",
                     topic=at.topic,

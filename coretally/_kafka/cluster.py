@@ -26,11 +26,6 @@ T = TypeVar("T")
 
 REQUEST_SECONDS = 30
 _CONNECT_SECONDS = 10
-_NOT_YET = (
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.LEADER_NOT_AVAILABLE,
-)
 
 
 class TopicInfo(NamedTuple):
@@ -151,7 +146,7 @@ class Cluster:
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise TransientError(f"cannot create {topic}: {self.explain(error)}") from error
-        return _soon(lambda: self.describe(topic), f"{topic} was created but has not appeared")
+        return self._soon(lambda: self.describe(topic), f"{topic} was created but has not appeared")
 
     def require_rights(self, topic: str, *operations: str) -> None:
         """Raise unless this client may do these things to the topic, or may create it if it is missing."""
@@ -183,17 +178,16 @@ class Cluster:
             try:
                 return {at.partition: reply.result().offset for at, reply in replies.items()}
             except KafkaException as error:
-                if error.args[0].code() in _NOT_YET:
-                    return None
-                raise
+                self._note_error(error.args[0])  # a partition that is new or moving fails in many ways
+                self.admin.list_topics(topic, REQUEST_SECONDS)  # or a stale leader epoch is sent for ever
+                return None
 
-        return _soon(ask, f"{topic} has a partition with no leader")
+        return self._soon(ask, f"cannot learn the offsets of {topic}")
 
-
-def _soon(attempt: Callable[[], T | None], failure: str) -> T:
-    deadline = time.monotonic() + REQUEST_SECONDS
-    while (result := attempt()) is None:
-        if time.monotonic() > deadline:
-            raise TransientError(failure)
-        time.sleep(0.05)
-    return result
+    def _soon(self, attempt: Callable[[], T | None], failure: str) -> T:
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while (result := attempt()) is None:
+            if time.monotonic() > deadline:
+                raise TransientError(self.explain(failure))
+            time.sleep(0.05)
+        return result

@@ -1,8 +1,10 @@
 """Write to Kafka and know that it is there: by acknowledgement, or in a transaction."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -91,19 +93,32 @@ class TransactionalWriter:
             )
             _retrying(lambda: self.producer.commit_transaction(_CALL_SECONDS), self._patience)
         except Exception:
-            with contextlib.suppress(KafkaException):  # only to free readers sooner
-                self.producer.abort_transaction(5)
+            with contextlib.suppress(KafkaException, TransientError):  # only to free readers sooner
+                _retrying(lambda: self.producer.abort_transaction(_CALL_SECONDS), _CALL_SECONDS)
             raise
         self.producer.poll(0)
 
 
 def _retrying(call: Callable[[], None], seconds: float) -> None:
-    """Give up once the transaction has timed out anyway: after a broker restart a call can hang for good."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            return call()
-        except KafkaException as error:
-            if not error.args[0].retriable() or time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
+    """Repeat a transaction call after retriable errors, and give up after `seconds` whatever it is doing.
+
+    It runs on a thread that can be abandoned, because after a broker restart librdkafka's
+    send_offsets_to_transaction can ignore its time-out (librdkafka issue 5511). The next writer fences this one.
+    """
+    deadline, outcome = time.monotonic() + seconds, Future[None]()
+
+    def attempt() -> None:
+        while not outcome.done():
+            try:
+                outcome.set_result(call())
+            except Exception as error:
+                if isinstance(error, KafkaException) and error.args[0].retriable() and time.monotonic() < deadline:
+                    time.sleep(0.1)
+                else:
+                    outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        outcome.result(seconds)
+    except TimeoutError:
+        raise TransientError(f"Kafka has not answered a transaction call in {seconds:g} s") from None

@@ -1,6 +1,7 @@
 """The commit path on real Kafka and RocksDB, with each crash staged at its worst moment."""
 
 import itertools
+import threading
 import time
 
 import pytest
@@ -8,7 +9,7 @@ import rocksdict
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from coretally._errors import CoretallyError, SetupError
+from coretally._errors import CoretallyError, SetupError, TransientError
 from coretally._kafka import writing
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.topics import TOMBSTONE_SECONDS
@@ -119,6 +120,13 @@ def test_a_retriable_error_is_retried_and_any_other_is_not():
     with pytest.raises(KafkaException) as raised:
         writing._retrying(call, 60)
     assert (errors, raised.value.args[0].txn_requires_abort()) == ([], True)
+
+
+def test_a_transaction_call_that_never_returns_is_given_up():
+    release = threading.Event()
+    with pytest.raises(TransientError, match="has not answered"):
+        writing._retrying(release.wait, 0.1)
+    release.set()
 
 
 def test_all_that_is_queued_is_one_transaction(rig):
