@@ -27,7 +27,7 @@ _WARNINGS_OF_A_KIND = 5
 
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="Parsable, CSV or JSON output, plain or gzip; - for stdin."),
+    typer.Argument(metavar="FILE", help="Parsable, CSV or JSON output, plain or gzip; - for stdin."),
 ]
 Site = Annotated[str | None, typer.Option(help="The reporting site. Default: the `site` setting, else local.")]
 ClusterName = Annotated[str | None, typer.Option("--cluster", help="The cluster's name, for rows that have none.")]

@@ -110,7 +110,8 @@ def _retrying(call: Callable[[], None], seconds: float) -> None:
     def attempt() -> None:
         while not outcome.done():
             try:
-                outcome.set_result(call())
+                call()
+                outcome.set_result(None)
             except Exception as error:
                 if isinstance(error, KafkaException) and error.args[0].retriable() and time.monotonic() < deadline:
                     time.sleep(0.1)

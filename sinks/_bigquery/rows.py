@@ -50,7 +50,8 @@ _Row: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Row"))
 
 
 def serialise(record: UsageRecord, topic_id: str, partition: int, offset: int) -> bytes:
-    row = asdict(record) | {"topic_id": topic_id, "kafka_partition": partition, "kafka_offset": offset}
+    row: dict[str, Any] = asdict(record)
+    row |= {"topic_id": topic_id, "kafka_partition": partition, "kafka_offset": offset}
     row |= {name: microseconds(row[name]) for name in _TIMES if row[name] is not None}
     row["attributes"] = [{"key": key, "value": value} for key, value in record.attributes.items()]
     row["origin"] = asdict(record.origin)

@@ -10,7 +10,7 @@ import grpc
 import structlog
 from google.cloud.bigquery_storage_v1 import types
 
-from coretally._errors import SetupError, TransientError
+from coretally._errors import TransientError
 from coretally.sinks._bigquery.clients import Clients
 from coretally.sinks._bigquery.rows import DESCRIPTOR
 
@@ -28,9 +28,9 @@ def _routing(key: str, value: str) -> list[tuple[str, str]]:
     return [("x-goog-request-params", f"{key}={quote(value, safe='/')}")]  # required outside the US
 
 
-def _failure(doing: str, code: Code, details: str | None) -> Exception:
-    kind = SetupError if code is Code.PERMISSION_DENIED else TransientError
-    return kind(f"BigQuery could not {doing}: {code.name}: {details}")
+def _failure(doing: str, code: Code, details: str | None) -> TransientError:
+    """Even PERMISSION_DENIED may pass: the Write API also says that of a table that it has yet to learn of."""
+    return TransientError(f"BigQuery could not {doing}: {code.name}: {details}")
 
 
 def finalize(clients: Clients, name: str) -> None:

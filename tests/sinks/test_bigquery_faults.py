@@ -51,6 +51,7 @@ RESENT = {
 }
 STARTED_AGAIN = {
     "a long outage after a lost reply": [lost_reply, *[refusal(Code.UNAVAILABLE)] * 4],
+    "permission denied, as for a new table": [refusal(Code.PERMISSION_DENIED)],
     "out of range": [error_in_the_reply(Code.OUT_OF_RANGE)],
     "already exists on a first try": [error_in_the_reply(Code.ALREADY_EXISTS)],
     "invalid, with no bad row": [written_but_called_invalid],
@@ -127,13 +128,6 @@ def test_a_paused_sink_s_append_in_flight_cannot_land_after_its_successor_s(faul
     deployment.publish(*map(record, range(20, 30)))
     wait_for(lambda: faulty.count() >= 30, "the woken sink to go on")
     assert faulty.job_ids() == list(range(30))
-
-
-def test_a_refused_permission_stops_the_sink_with_its_cause(faulty, fake):
-    fake.faults.append(refusal(Code.PERMISSION_DENIED))
-    faulty.deployment.publish(record(1))
-    with pytest.raises(SetupError, match="PERMISSION_DENIED"):
-        faulty.deliver(1)
 
 
 def test_a_sink_stops_rather_than_drop_a_field_that_it_does_not_know(faulty):
