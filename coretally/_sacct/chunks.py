@@ -112,7 +112,7 @@ class _SameLayout:
                 continue
             number, cells, size = item
             name = "" if cluster_column is None else cells[cluster_column]
-            if filling is None or name != named:
+            if filling is None or (name != named and (name or job_of_step(cells[layout.id_column]) is None)):
                 try:
                     named, filling = name, chunker.filling(name)
                 except BadDataError as error:

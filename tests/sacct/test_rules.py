@@ -120,6 +120,7 @@ CASES = {
         [{"cpu_seconds": None, "memory_requested_bytes": None, "core_seconds": 200}] * 4,
     ),
     "whole numbers from pandas": (sacct(job(1, ElapsedRaw="100.0", AllocCPUS="2.0")), [{"core_seconds": 200}]),
+    "a step that names no cluster": (sacct(job(1), step(1, Cluster="", MaxRSS="1M")), [{"memory_peak_bytes": MIB}]),
     "a repeated step counts once": (sacct(job(1), *[step(1, TotalCPU="00:07.000")] * 2), [{"cpu_seconds": 7}]),
 }
 

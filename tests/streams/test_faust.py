@@ -17,7 +17,7 @@ def seen(kafka, tmp_path_factory):
     """What an app does with a changelog that has a record, and input with an aborted and a fatal message."""
     deployment = Deployment(kafka, tmp_path_factory.mktemp("faust"), partitions=1)
     ledger = open_ledger(deployment.cluster)
-    deployment.write(ledger.changelog, b"1", b"2", b"3", key=b"key")
+    deployment.write(ledger.changelog, b"1", b"2", b"3", key=b'"key"')
     producer = deployment.cluster.producer({"transactional.id": ledger.group + "-test"})
     producer.init_transactions()
     for values in ([b"a", b"b"], [b"aborted"], [b"fatal"]):
@@ -35,7 +35,9 @@ def seen(kafka, tmp_path_factory):
 
     async def run():
         listening = set(psutil.Process().net_connections())
-        app = App(ledger.group, broker=f"kafka://{kafka}", datadir=deployment.folder, topic_partitions=1)
+        # Unrepaired, Faust recovers only if a fetch has told it the changelog's end by then; the delay ensures it.
+        settings = {"datadir": deployment.folder, "topic_partitions": 1, "stream_recovery_delay": 2}
+        app = App(ledger.group, broker=f"kafka://{kafka}", **settings)
         table = app.Table(
             "meters", partitions=1, changelog_topic=app.topic(ledger.changelog, acks=False, internal=True)
         )
@@ -50,7 +52,8 @@ def seen(kafka, tmp_path_factory):
         starting, deadline = asyncio.ensure_future(app.start()), time.monotonic() + 60
 
         async def until(condition):
-            while not condition() and time.monotonic() < deadline:
+            while not condition():
+                assert time.monotonic() < deadline
                 await asyncio.sleep(0.05)
 
         await until(lambda: b"fatal" in [message.value for message in seen.messages])
@@ -58,7 +61,7 @@ def seen(kafka, tmp_path_factory):
         seen.flowing_at_seek.clear()
         await app.consumer._thread.call_thread(app.consumer._thread._consumer._coordinator.request_rejoin)
         await until(lambda: seen.flowing_at_seek and not app.rebalancing)
-        seen.stored = store_of(table, 0).get(b"key")
+        seen.stored = store_of(table, 0).get(b'"key"')
         seen.faust_s_writers = dict(app.producer._transaction_producers)
         seen.listening = [c for c in set(psutil.Process().net_connections()) - listening if c.status == "LISTEN"]
         await app.stop()
