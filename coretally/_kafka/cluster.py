@@ -1,5 +1,6 @@
 """One deployment's way into Kafka: clients with safe settings, and the admin calls that stages share."""
 
+import ctypes
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -110,7 +111,10 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient(self._common)
+        """Never destroyed, not even at exit: after a broker restart, librdkafka can wait for ever to do that."""
+        admin = AdminClient(self._common)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(admin))
+        return admin
 
     def topic_names(self) -> list[str]:
         """Also the test of whether the cluster can be reached."""
