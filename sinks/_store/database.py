@@ -25,7 +25,7 @@ _TYPES = {
     "timestamp": "TIMESTAMPTZ",
 }
 _OFFLINE = {"autoinstall_known_extensions": "false"}
-_WRITER = _OFFLINE | {"threads": "1", "memory_limit": "256MB"}
+_WRITER = _OFFLINE | {"threads": "1", "memory_limit": "96MB"}
 _READER_WAIT_SECONDS = 120
 
 

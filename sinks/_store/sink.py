@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
@@ -23,6 +24,7 @@ from coretally.sinks._store.frames import Frame, frame_of
 log = structlog.get_logger()
 
 _BATCH = 10_000
+_BATCH_BYTES = 8 << 20
 _ROWS_PER_OPENING = 120_000  # DuckDB's memory grows with what it has written since the file was opened
 _BATCH_SECONDS = 0.5
 _IDLE_SECONDS = 5  # after which the file is closed, so that DuckDB's own tools can open it
@@ -36,6 +38,16 @@ def run(cluster: Cluster, path: Path, stop: threading.Event) -> None:
             keep_running(cluster, lambda: _Sink(cluster, path, stop).run(), stop)
         except duckdb.Error as error:
             raise CoretallyError(f"cannot write the store {path}: {error}") from error
+
+
+def _bounded(messages: list[Message]) -> Iterator[list[Message]]:
+    """Batches that fit DuckDB's memory limit, however long the records' comments are."""
+    start = size = 0
+    for end, message in enumerate(messages, 1):
+        size += len(message)
+        if size >= _BATCH_BYTES or end == len(messages):
+            yield messages[start:end]
+            start, size = end, 0
 
 
 class _Sink:
@@ -62,7 +74,7 @@ class _Sink:
             log.info("ready", path=str(self._path))
             written = time.monotonic()
             while not self._stop.is_set():
-                if messages := take(consumer, _BATCH, _BATCH_SECONDS):
+                for messages in _bounded(take(consumer, _BATCH, _BATCH_SECONDS)):
                     if positions := self._write(messages):  # the group's offsets only show the lag
                         consumer.commit(
                             offsets=[TopicPartition(topic, *at) for at in positions.items()],

@@ -31,6 +31,14 @@ def test_each_version_arrives_once_across_kills_and_report_works_meanwhile(deplo
     assert comparable(deployment.stored("usage_current")) == comparable(map(as_json, [sent[0], *sent[3:51]]))
 
 
+def test_long_records_fit_the_store_s_memory_limit(deployment):
+    deployment.publish(*(record(n, name=f"{n:08}" * 25_000) for n in range(600)))
+    sink = deployment.start("sink", "store")
+    wait_for(lambda: sink.poll() is not None or len(deployment.stored()) == 600, "the records")
+    sink.terminate()
+    assert (sink.wait(), len(deployment.stored())) == (0, 600)
+
+
 def test_rows_and_offsets_are_one_transaction(deployment):
     deployment.publish(*map(record, range(10)))
     deployment.settings.state_dir.mkdir()
