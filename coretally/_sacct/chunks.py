@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from coretally._errors import BadDataError, InputError
-from coretally._sacct.fields import job_of_step
+from coretally._sacct.fields import id_column_of, job_of_step
 from coretally._sacct.framing import Framed
 from coretally._sacct.layout import Layout
 from coretally.schemas._raw import CLUSTER_PATTERN, Body, SacctRows, Unreadable
@@ -90,7 +90,7 @@ class _SameLayout:
         self._layout = layout
         self.next_layout: Layout | None = None
         fields = tuple(layout.names[column] for column in layout.published_columns)
-        self._id_cell = layout.published_columns.index(layout.id_column)
+        self._id_cell = id_column_of(fields)
         self._chunker = Chunker(
             lambda name: SacctRows(fields, zone, [], cluster=name, file=file, lines=[], unreadable=[]),
             cluster,
@@ -148,7 +148,7 @@ def halves(body: Body) -> tuple[Body, Body]:
         return replace(first, unreadable=body.unreadable[:half]), replace(whole, unreadable=body.unreadable[half:])
     middle = (len(body.rows) + 1) // 2
     if isinstance(body, SacctRows):
-        column = _id_cell(body)
+        column = id_column_of(body.fields)
         if jobs := [i for i, row in enumerate(body.rows) if i and job_of_step(row[column]) is None]:
             middle = min(jobs, key=lambda i: abs(i - middle))
         elif len(body.rows) > 2:
@@ -162,13 +162,9 @@ def halves(body: Body) -> tuple[Body, Body]:
     )
 
 
-def _id_cell(body: SacctRows) -> int:
-    return body.fields.index("JobIDRaw" if "JobIDRaw" in body.fields else "JobID")
-
-
 def _repeat_job(body: SacctRows, before: int, step: str, into: SacctRows) -> None:
     """Start `into` with the job row of `step`, so that the steps which follow have their job."""
-    job, column = job_of_step(step), _id_cell(body)
+    job, column = job_of_step(step), id_column_of(body.fields)
     for index in reversed(range(before)):
         if body.rows[index][column] == job:
             into.rows.append(body.rows[index])

@@ -1,6 +1,7 @@
 """sacct's vocabulary: its field names, which of them may leave the site, and the look of their values."""
 
 import re
+from collections.abc import Sequence
 
 FINAL_STATES = (
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL",
@@ -69,6 +70,11 @@ def canonical(name: str) -> str:
     """Slurm's spelling of a field name given in any case, quoted or with a `%width`."""
     name = name.strip().strip('"').partition("%")[0]
     return _CANONICAL.get(name.lower(), name)
+
+
+def id_column_of(names: Sequence[str]) -> int:
+    """The column that ties steps to their job."""
+    return names.index("JobIDRaw" if "JobIDRaw" in names else "JobID")
 
 
 def job_of_step(identifier: str) -> str | None:

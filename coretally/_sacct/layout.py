@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from coretally._errors import InputError
-from coretally._sacct.fields import FREE_TEXT, GOOD_COMMAND, KNOWN, PUBLISHED, canonical
+from coretally._sacct.fields import FREE_TEXT, GOOD_COMMAND, KNOWN, PUBLISHED, canonical, id_column_of
 
 USUAL_DELIMITERS = ("|", ",", ";", "\t")
 _PREAMBLE_LINES = 20
@@ -24,7 +24,7 @@ class Layout:
 
     @cached_property
     def id_column(self) -> int:
-        return self.names.index("JobIDRaw" if "JobIDRaw" in self.names else "JobID")
+        return id_column_of(self.names)
 
     @cached_property
     def first_free_column(self) -> int | None:

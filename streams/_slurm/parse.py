@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 
 from coretally._errors import BadDataError
-from coretally._sacct.fields import OPEN_STATES, job_of_step
+from coretally._sacct.fields import OPEN_STATES, id_column_of, job_of_step
 from coretally.schemas._accounts import TEXT_LIMIT_CHARS
 from coretally.schemas._raw import Body, SacctJson, SacctRows, Unreadable
 from coretally.streams._slurm import from_json, job, steps
@@ -79,7 +79,7 @@ class _Table:
         if "JobIDRaw" not in fields and "JobID" not in fields:
             raise BadDataError("the chunk has no JobIDRaw or JobID")
         self._parsed, self._lines, self._width = into, body.lines, len(fields)
-        self._id = fields.index("JobIDRaw" if "JobIDRaw" in fields else "JobID")
+        self._id = id_column_of(fields)
         self._job_cells, self._step_cells = cells(*job.FIELDS), cells(*steps.FIELDS)
         self._link_cells, self._status_cells = cells("DBIndex", "Submit", "End"), cells("State", "TotalCPU")
         self._stamps = stamps_in(zone)
