@@ -1,0 +1,220 @@
+"""A receiver that stands in for GRACC: it answers as gracc-collector does, and stages the faults of its broker."""
+
+import re
+import socket
+import socketserver
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from tests.support.gracc import BadXml, document_id, flatten, flatten_record
+
+__all__ = ["Receiver", "document_id", "flatten", "make_certificates"]
+
+PATH = "/gratia-servlets/rmi"
+FORM = "application/x-www-form-urlencoded"
+OK = 200, "OK"
+UNAVAILABLE = 503, "Service unavailable right now"
+
+
+@dataclass
+class Request:
+    fields: dict = field(repr=False)  # empty if the body is too large or is not a form
+    size: int
+    common_name: str | None
+    status: int | None = None  # None until there is a reply
+
+
+class _Refused(Exception):
+    def __init__(self, reason, stage="handling request"):
+        self.reply = 400, f"Error {stage}: {reason}"
+
+
+class Receiver:
+    """`fault` is called with each request, may block, and returns one of:
+
+    None            behave normally
+    "unavailable"   503, nothing published
+    "partly"        503, the first half of the records (rounded down) published
+    "lost"          everything published, then the connection is closed with no reply
+    "dropped"       200, nothing published
+    (status, body)  that reply, nothing published
+
+    "unavailable", "partly" and "dropped" happen at the broker, which a ping or a refused request never reaches.
+    `refuses` is a predicate on a flat document; one match fails the bundle as bad XML does.
+    An exception in either is raised again when the `with` block ends.
+    """
+
+    def __init__(self, body_limit=10 << 20, tls=None):
+        self.body_limit, self.fault, self.refuses = body_limit, None, None
+        self.published, self.requests = [], []
+        self._lock = threading.Lock()
+        self._server = _Server(self, tls)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_address[1]}{PATH}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop()
+        if self._server.errors:
+            raise self._server.errors[0]
+
+    @property
+    def documents(self):
+        """The last document published under each id, as the collector wrote it (Processors is still text)."""
+        with self._lock:
+            published = list(self.published)
+        return {document_id(document): document for document in published}
+
+    def _answer(self, path, request):
+        """The status and body, or None to hang up."""
+        with self._lock:
+            self.requests.append(request)
+        choose = self.fault
+        fault = choose(request) if choose else None
+        if isinstance(fault, tuple):
+            return fault
+        assert fault in (None, "unavailable", "partly", "lost", "dropped"), f"unknown fault {fault!r}"
+        try:
+            reply = self._collect(request.fields, fault) if path == PATH else (404, "404 page not found\n")
+        except _Refused as refused:
+            reply = refused.reply
+        return None if fault == "lost" else reply
+
+    def _collect(self, fields, fault):
+        if _required(fields, "command") not in ("multiupdate", "update"):
+            raise _Refused("unknown command")
+        bundle, _ = _required(fields, "arg1"), _required(fields, "from")
+        if fields["command"] == "multiupdate":
+            try:
+                documents = flatten(bundle)
+            except BadXml:
+                raise _Refused("error unmarshalling xml") from None
+        elif bundle == "xxx":
+            return OK
+        else:
+            documents = _replicated(bundle, _required(fields, "bundlesize"))
+        if (refuses := self.refuses) and any(map(refuses, documents)):
+            raise _Refused("error unmarshalling xml")
+        count = {"unavailable": 0, "dropped": 0, "partly": len(documents) // 2}.get(fault, len(documents))
+        with self._lock:
+            self.published.extend(documents[:count])
+        return UNAVAILABLE if fault in ("unavailable", "partly") else OK
+
+
+def _required(fields, key):
+    if not fields.get(key):
+        raise _Refused(f'missing key "{key}"')
+    return fields[key]
+
+
+def _replicated(bundle, size):
+    """`replication|record|raw|extra|`, repeated. A bar between double quotes separates nothing."""
+    if not size.isdecimal():
+        raise _Refused("error interpreting bundlesize")
+    part = r'(?:"[^"]*"|[^"|])*'
+    try:
+        documents = [flatten_record(xml) for xml in re.findall(rf"replication\|({part})\|{part}\|{part}", bundle)]
+    except BadXml:
+        raise _Refused("error processing replicated record", stage="processing record") from None
+    if len(documents) != int(size):
+        raise _Refused(f"number of records in bundle ({len(documents)}) different than expected ({int(size)})")
+    return documents
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        receiver, size = self.server.receiver, int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(size)
+        if len(body) < size:
+            raise ConnectionError("the sender left in mid-request")
+        pairs = []
+        if self.headers.get_content_type() == FORM and size <= receiver.body_limit:
+            text = body.decode(errors="surrogateescape")  # bad UTF-8 must reach the XML parser, which refuses it
+            pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
+        certificate = self.connection.getpeercert() if self.server.tls else None
+        subject = dict(pair for name in (certificate or {}).get("subject", ()) for pair in name)
+        request = Request(dict(reversed(pairs)), size, subject.get("commonName"))  # of equal keys the first wins
+        if not (reply := receiver._answer(urlsplit(self.path).path, request)):
+            self.close_connection = True
+            return
+        request.status, content = reply
+        content = content.encode() if isinstance(content, str) else content
+        self.send_response(request.status)
+        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True  # a fault that still blocks must not hold up the end of a test
+    request_queue_size = 128
+
+    def __init__(self, receiver, tls):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.receiver, self.tls, self.errors, self._open = receiver, tls, [], set()
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.tls:  # the handshake happens at the first read, in the connection's own thread
+            connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self._open.add(connection)
+        return connection, address
+
+    def close_request(self, connection):
+        self._open.discard(connection)
+        connection.close()
+
+    def handle_error(self, *_):
+        if not isinstance(error := sys.exception(), ConnectionError | ssl.SSLError):
+            self.errors.append(error)
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+        for connection in self._open.copy():  # or a kept-alive connection would go on being served
+            with suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath TLS, which another thread is using
+
+
+class Certificates:
+    def __init__(self, folder):
+        self._folder, self.ca = folder, folder / "ca.pem"
+        self.client_certificate, self.client_key = folder / "client.pem", folder / "client.key"
+
+    def server_context(self, require_client=True):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.ca)
+        context.load_cert_chain(self._folder / "server.pem", self._folder / "server.key")
+        context.verify_mode = ssl.CERT_REQUIRED if require_client else ssl.CERT_OPTIONAL
+        return context
+
+
+def make_certificates(folder):
+    """A CA, and signed by it a certificate for 127.0.0.1 and one with the common name `client`."""
+    folder = Path(folder).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=critical,CA:FALSE"
+    for name, options in {
+        "ca": "-addext keyUsage=critical,keyCertSign",
+        "server": f"{signed} -addext extendedKeyUsage=serverAuth -addext subjectAltName=IP:127.0.0.1",
+        "client": f"{signed} -addext extendedKeyUsage=clientAuth",
+    }.items():
+        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} {options}"
+        files = "-keyout", f"{name}.key", "-out", f"{name}.pem"
+        subprocess.run([*command.split(), *files], cwd=folder, check=True, capture_output=True)
+    return Certificates(folder)
