@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real test-install lint bench lock
+.PHONY: demo test test-real test-install lint bench bench-pilots lock
 
 demo: .venv/ready
 	$(BIN)/coretally demo
@@ -12,9 +12,10 @@ demo: .venv/ready
 test: .venv/ready .tools/emulator/ready
 	$(BIN)/pytest $(ARGS)
 
-# Needs root. Installs Slurm and MariaDB with apt-get if they are missing.
+# Needs root. Installs Slurm and MariaDB with apt-get if they are missing, and unpacks HTCondor in .tools.
 test-real: .venv/ready .tools/emulator/ready
 	tests/real/install-slurm.sh
+	tests/real/install-condor.sh .tools/condor
 	$(BIN)/pytest -m real $(ARGS)
 
 test-install: .venv/ready
@@ -28,6 +29,9 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.slurm $(ARGS)
+
+bench-pilots: .venv/ready
+	$(BIN)/python -m benchmarks.pilots $(ARGS)
 
 lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt

@@ -5,50 +5,14 @@ Each result is checked against the file's own job count before it is shown. Linu
 
 import argparse
 import contextlib
-import os
 import sqlite3
-import subprocess
-import sys
 import tempfile
-import threading
-import time
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
-
 from benchmarks import workload
-from coretally import _config
-from coretally._broker.server import running_address
-from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import source_accounts
-from coretally.sinks._store.report import report
+from benchmarks.measure import BIN, Cost, require, through_kafka, timed
 
-BIN = Path(sys.executable).parent
 FILE_OPTIONS = ("--tz", "UTC", "--cluster", "bench")
-
-
-@dataclass(frozen=True)
-class Cost:
-    wall: float
-    cpu: float
-    peak_mib: dict[str, float] = field(default_factory=dict)
-    stage_cpu: dict[str, float] = field(default_factory=dict)
-
-
-def timed(command: list, stdout=subprocess.DEVNULL) -> Cost:
-    began = time.monotonic()
-    child = subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise SystemExit(f"{command} exited with {child.returncode}")
-    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime)
-
-
-def require(what: str, found: object, expected: object) -> None:
-    if found != expected:
-        raise SystemExit(f"{what}: found {found}, expected {expected}")
 
 
 def baseline(dump: Path, jobs: int) -> Cost:
@@ -68,57 +32,12 @@ def meter(dump: Path, jobs: int) -> Cost:
     return cost
 
 
-def peak_mib(process: psutil.Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
-def through_kafka(dump: Path, jobs: int, core_seconds: int | None) -> Cost:
-    """From the start of `import` until `report` would show every job, with `up` already running."""
-    with tempfile.TemporaryDirectory(dir=dump.parent) as folder:
-        config = Path(folder, "coretally.toml")
-        config.write_text('state_dir = "."\n')
-        settings = _config.load(config)
-        up = subprocess.Popen([BIN / "coretally", "up", "-c", config], stderr=subprocess.PIPE, text=True)
-        try:
-            ready = 0
-            while ready < 3:
-                ready += '"ready"' in (up.stderr.readline() or sys.exit("`up` has stopped"))
-            threading.Thread(target=up.stderr.read, daemon=True).start()
-            cluster = Cluster(settings.kafka, running_address(settings.state_dir / "broker"))
-            stages = {
-                "broker" if "kafka.Kafka" in child.cmdline() else " ".join(child.cmdline()[4:]): child
-                for child in psutil.Process(up.pid).children()
-            }
-
-            def cpu() -> dict[str, float]:
-                return {name: sum(stage.cpu_times()[:2]) for name, stage in stages.items()}
-
-            began, cpu_before, peaks = time.monotonic(), cpu(), {}
-            importer = psutil.Popen([BIN / "coretally", "import", "sacct", dump, *FILE_OPTIONS, "-c", config])
-            while importer.poll() is None:
-                with contextlib.suppress(OSError, IndexError, psutil.Error):
-                    peaks["import"], import_cpu = peak_mib(importer), sum(importer.cpu_times()[:2])
-                time.sleep(0.2)
-            require("import's exit status", importer.returncode, 0)
-            while any(account.waiting for account in source_accounts(cluster)):
-                time.sleep(0.5)
-            while (totals := report(settings.store_path, [], None, None)) == [] or totals[0][0] < jobs:
-                time.sleep(0.2)
-            wall = time.monotonic() - began
-            used = {"import": import_cpu} | {name: after - cpu_before[name] for name, after in cpu().items()}
-            require("the store's jobs", totals[0][0], jobs)
-            if core_seconds is not None:
-                require("the store's core-seconds", round(totals[0][1] * 3600), core_seconds)
-            peaks |= {name: peak_mib(stage) for name, stage in stages.items()}
-            return Cost(wall, sum(used.values()), peaks, used)
-        finally:
-            up.terminate()
-            up.wait()
-
-
 def compare(title: str, dump: Path, jobs: int, core_seconds: int | None) -> Cost:
-    theirs, ours, piped = baseline(dump, jobs), meter(dump, jobs), through_kafka(dump, jobs, core_seconds)
+    theirs, ours, piped = (
+        baseline(dump, jobs),
+        meter(dump, jobs),
+        through_kafka("sacct", dump, FILE_OPTIONS, jobs, core_seconds),
+    )
     print(f"\n{title}: {jobs:,} jobs")
     for what, base, cost, target in (
         ("meter, jobs per CPU-second", theirs.cpu, ours.cpu, 5),
@@ -147,7 +66,7 @@ def main() -> None:
         compare("With steps", dump, options.jobs, workload.write(dump, options.jobs, steps=True))
         usual = compare("Job rows only (sacct -X)", dump, options.jobs, workload.write(dump, options.jobs, steps=False))
         if many := options.jobs * options.scale:
-            large = through_kafka(dump, many, workload.write(dump, many, steps=False))
+            large = through_kafka("sacct", dump, FILE_OPTIONS, many, workload.write(dump, many, steps=False))
             print(f"\nPeak resident MiB, job rows   {options.jobs:>12,} {many:>12,} jobs")
             for name, peak in usual.peak_mib.items():
                 print(f"  {name:27} {peak:12.0f} {large.peak_mib[name]:12.0f} {large.peak_mib[name] / peak:5.2f}x")

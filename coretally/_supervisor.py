@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 def stages_of(settings: Settings) -> list[tuple[str, ...]]:
     """The commands that the settings call for."""
-    stages: list[tuple[str, ...]] = [("produce",)] if settings.slurm else []
+    stages: list[tuple[str, ...]] = [("produce",)] if settings.sources else []
     if settings.central:
         stages += [("intake",), ("stream",), *(("sink", name) for name in settings.sinks.names)]
     return stages

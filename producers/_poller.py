@@ -11,14 +11,14 @@ from dataclasses import replace
 
 import structlog
 
-from coretally._config import SlurmSettings
+from coretally._config.sources import SlurmSettings
 from coretally._errors import SetupError
 from coretally._sacct.chunks import chunk_rows
 from coretally.producers._cursor import LIVE, Cursor, Pass
 from coretally.producers._publisher import Publisher
 from coretally.producers._slurm_tools import NoAnswerError, SlurmTools, WindowTooWideError
 from coretally.producers._window import Window
-from coretally.schemas._raw import SacctRows
+from coretally.schemas._raw import SacctRows, source_of
 
 log = structlog.get_logger()
 
@@ -55,7 +55,7 @@ class Poller:
 
     def poll_live(self, keep_going: Callable[[], bool]) -> None:
         """Read from an overlap before the cursor up to now, and plan the passes that are due."""
-        if self._cursor.bind(self._publisher.topic_of(self._cluster)[1]):
+        if self._cursor.bind(self._publisher.topic_of(source_of(self._cluster))[1]):
             log.warning("the raw topic is a new one, so all is published again", cluster=self._cluster)
         horizon = self._horizon()
         live = self._plan(horizon)

@@ -8,9 +8,10 @@ from coretally._errors import SetupError
 from coretally._kafka import topics
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.writing import AckedWriter
-from coretally._sacct.chunks import halves
+from coretally._sacct import chunks
+from coretally._startd import osgpilot, snapshot
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
-from coretally.schemas._raw import Body, Chunk, encode_chunk, source_of
+from coretally.schemas._raw import Body, Chunk, SacctBody, StartdAds, encode_chunk
 
 
 class Publisher:
@@ -18,40 +19,46 @@ class Publisher:
         self._cluster, self._site = cluster, site
         self._writer = AckedWriter(cluster)
 
-    def topic_of(self, slurm_cluster: str) -> tuple[str, str]:
-        """The name and id of the cluster's raw topic, which is created if it is missing."""
-        name = self._cluster.topics.raw(self._site, source_of(slurm_cluster))
+    def topic_of(self, source: str) -> tuple[str, str]:
+        """The name and id of the source's raw topic, which is created if it is missing."""
+        name = self._cluster.topics.raw(self._site, source)
         info = self._cluster.ensure_topic(name, 1, topics.RAW)
         if info.partitions != 1:
             raise SetupError(f"{name} has {info.partitions} partitions, and a raw topic must have one")
         return name, info.id
 
-    def poll(self) -> "Poll":
-        return Poll(self, self._writer)
+    def poll(self, at: int | None = None) -> "Poll":
+        """A poll that was made now, or `at` an earlier time."""
+        return Poll(self, self._writer, int(time.time()) if at is None else at)
+
+    def flush(self) -> None:
+        self._writer.flush()
 
 
 class Poll:
     """Nothing counts as published until `finish` returns. A poll that is abandoned stays incomplete."""
 
-    def __init__(self, publisher: Publisher, writer: AckedWriter) -> None:
+    def __init__(self, publisher: Publisher, writer: AckedWriter, at: int) -> None:
         self._publisher, self._writer = publisher, writer
-        self._id, self._time = uuid.uuid4().hex, int(time.time())
+        self._id, self._time = uuid.uuid4().hex, at
         self._topics: dict[str, str] = {}
         self._sent: dict[str, int] = {}
         self._held: dict[str, Body] = {}  # a topic's latest chunk waits, in case it is the last
 
     def add(self, body: Body) -> None:
-        if body.cluster not in self._topics:
-            self._topics[body.cluster] = self._publisher.topic_of(body.cluster)[0]
-        topic = self._topics[body.cluster]
+        if body.source not in self._topics:
+            self._topics[body.source] = self._publisher.topic_of(body.source)[0]
+        topic = self._topics[body.source]
         if topic in self._held:
             self._send(topic, self._held[topic], last=False)
         self._held[topic] = body
 
-    def finish(self) -> None:
+    def finish(self, *, wait: bool = True) -> None:
+        """Without `wait`, the caller must flush the publisher."""
         for topic, body in self._held.items():
             self._send(topic, body, last=True)
-        self._writer.flush()
+        if wait:
+            self._writer.flush()
 
     def _send(self, topic: str, body: Body, *, last: bool) -> None:
         for message in self._messages(body, self._sent.get(topic, 0), last):
@@ -67,4 +74,10 @@ class Poll:
                 yield message
                 index += 1
             else:
-                waiting += reversed(halves(piece))
+                waiting += reversed(_halves(piece))
+
+
+def _halves(body: Body) -> tuple[Body, Body]:
+    if isinstance(body, SacctBody):
+        return chunks.halves(body)
+    return snapshot.halves(body) if isinstance(body, StartdAds) else osgpilot.halves(body)

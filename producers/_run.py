@@ -1,4 +1,4 @@
-"""Run one poller for each configured cluster, each on its own thread so that none waits for another."""
+"""Run one poller for each configured source, each on its own thread so that none waits for another."""
 
 import contextlib
 import threading
@@ -15,6 +15,7 @@ from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
 from coretally.producers._cursor import Cursor, Pass
+from coretally.producers._htcondor import poller as pools
 from coretally.producers._poller import Poller
 from coretally.producers._publisher import Publisher
 from coretally.producers._slurm_tools import SlurmTools
@@ -31,9 +32,12 @@ def run(
     since: int | None,
     report: Callable[[str, Pass], None],
 ) -> None:
-    """With `once`, read each cluster up to now and return. A cluster that fails does not stop the others."""
+    """With `once`, read each source up to now and return. A source that fails does not stop the others."""
 
-    def produce(cluster: str, cursor: Cursor) -> CoretallyError | None:
+    def repeat(work: Callable[[], None]) -> None:
+        work() if once else keep_running(kafka, work, stop)
+
+    def slurm(cluster: str, cursor: Cursor) -> None:
         source = settings.slurm[cluster]
         tools = SlurmTools(cluster, source, stop)
         poller = Poller(cluster, source, tools, cursor, Publisher(kafka, settings.site), partial(report, cluster))
@@ -44,25 +48,31 @@ def run(
             log.info("ready", cluster=cluster)
             _poll(poller, None if once else source.interval, stop)
 
+        if since is not None:
+            poller.request_backfill(since)
+        repeat(work)
+
+    def outcome(name: str, produce: Callable[[], None]) -> CoretallyError | None:
         try:
-            if since is not None:
-                poller.request_backfill(since)
-            work() if once else keep_running(kafka, work, stop)
+            produce()
         except (CoretallyError, KafkaException) as error:
             failure = error if isinstance(error, CoretallyError) else CoretallyError(kafka.explain(error))
-            if len(settings.slurm) > 1:
-                log.error("no longer polling", cluster=cluster, cause=str(failure))
-            return type(failure)(f"{cluster}: {failure}")
+            if len(settings.sources) > 1:
+                log.error("no longer polling", source=name, cause=str(failure))
+            return type(failure)(f"{name}: {failure}")
         except BaseException:
             stop.set()
             raise
         return None
 
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(settings.slurm)) as pool:
-        folder = settings.state_dir / "cursors"
-        names = (f"{settings.kafka.prefix}.{settings.site}.{cluster}.sqlite" for cluster in settings.slurm)
-        cursors = [stack.enter_context(Cursor(folder / name)) for name in names]
-        failures = [failure for failure in pool.map(produce, settings.slurm, cursors) if failure]
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(settings.sources)) as threads:
+        sources: dict[str, Callable[[], None]] = {}
+        for cluster in settings.slurm:
+            path = settings.state_dir / "cursors" / f"{settings.kafka.prefix}.{settings.site}.{cluster}.sqlite"
+            sources[cluster] = partial(slurm, cluster, stack.enter_context(Cursor(path)))
+        for name, pool in settings.htcondor.items():
+            sources[name] = partial(repeat, partial(pools.run, kafka, settings.site, name, pool, stop, once=once))
+        failures = [failure for failure in threads.map(outcome, sources, sources.values()) if failure]
     if failures:
         raise max(failures, key=lambda failure: failure.exit_status)
     if once and stop.is_set():

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import IO, TextIO
 
-from coretally._config import SlurmSettings
+from coretally._config.sources import SlurmSettings
 from coretally._errors import SetupError, TransientError
 from coretally._processes import end, spawn
 from coretally._sacct.fields import FINAL_STATES, POLLED

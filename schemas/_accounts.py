@@ -25,7 +25,7 @@ class Reject(Struct, frozen=True, kw_only=True):
 
 
 class Counts(Struct):
-    """Every raw row is counted in exactly one field. A message that cannot be read counts as one row."""
+    """Every raw row is counted in exactly one field but `slices`. A message that cannot be read counts as one row."""
 
     created: int = 0
     corrected: int = 0
@@ -34,14 +34,28 @@ class Counts(Struct):
     steps: int = 0
     non_final: int = 0
     rejected: int = 0
+    samples: int = 0  # ads that moved a pilot on, and pilots that were taken over
+    slices: int = 0  # the records made from those
 
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":
         return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
 
+    @property
+    def versions(self) -> int:
+        """How many messages went to `usage`."""
+        return self.created + self.corrected + self.slices
+
     def __str__(self) -> str:
+        rows = sum(astuple(self)) - self.slices
+        if self.samples:
+            return (
+                f"{rows:,} rows: {self.samples:,} samples of pilots, {self.steps:,} dynamic slots, "
+                f"{self.duplicates + self.conflicts:,} repeats, {self.non_final:,} not billable, "
+                f"{self.rejected:,} set aside; {self.created + self.slices:,} records"
+            )
         return (
-            f"{sum(astuple(self)):,} rows: {self.created:,} records, {self.corrected:,} corrections, "
+            f"{rows:,} rows: {self.created:,} records, {self.corrected:,} corrections, "
             f"{self.duplicates:,} duplicates, {self.conflicts:,} conflicts, {self.steps:,} steps, "
             f"{self.non_final:,} not finished, {self.rejected:,} set aside"
         )
@@ -58,3 +72,4 @@ class Progress(Struct, kw_only=True):
     next_chunk: int = 0
     last_complete_poll: int | None = None  # epoch seconds
     counts: Counts
+    rules: list[tuple[int, str]] = []  # each change of rules: the first raw offset under them, and their digest

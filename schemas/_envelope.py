@@ -23,8 +23,9 @@ class Envelope(Generic[T]):
         self._header = label + bytes([version])
         self._decode = msgspec.msgpack.Decoder(content).decode
 
-    def pack(self, content: T) -> bytes:
-        return self._header + _encode(content)
+    def pack(self, content: T, version: int | None = None) -> bytes:
+        """Give an earlier `version` for content that releases of that time can read."""
+        return (self._label + bytes([version]) if version else self._header) + _encode(content)
 
     def unpack(self, data: bytes) -> T:
         start = len(self._header)

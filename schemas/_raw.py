@@ -33,6 +33,10 @@ class _Sacct(Struct, kw_only=True):
     lines: list[int]  # of each row; for JSON, the job's place in the list
     unreadable: list[Unreadable]
 
+    @property
+    def source(self) -> str:
+        return source_of(self.cluster)
+
 
 class SacctRows(_Sacct, tag="sacct"):
     """Job rows and their step rows. Each cell is as sacct printed it."""
@@ -48,7 +52,36 @@ class SacctJson(_Sacct, tag="sacct-json"):
     rows: list[dict[str, Any]]
 
 
-Body = SacctRows | SacctJson
+class StartdAds(Struct, kw_only=True, tag="startd"):
+    """Slot ads of one HTCondor pool: for each collector that has one, its values of `fields`, or None."""
+
+    source: str
+    file: str | None
+    answered: list[str]  # the collectors
+    silent: list[str]
+    since: int | None = None  # nothing before this is to be billed
+    close: bool = False  # asks that all open pilots be ended
+    fields: tuple[str, ...] = ()
+    rows: list[tuple[Any, ...]] = []
+    collectors: list[int] = []  # of each row, as an index of `answered`
+    lines: list[int] = []
+    unreadable: list[Unreadable] = []
+
+
+class OsgPilotState(Struct, kw_only=True, tag="osgpilot"):
+    """Rows of osgpilot_meter's database, by column name. Each names its `table`: jobs or outbox."""
+
+    source: str
+    file: str | None
+    last_run: int | None  # the latest `last_updated`
+    rows: list[dict[str, Any]] = []
+    lines: list[int] = []
+    unreadable: list[Unreadable] = []
+
+
+SacctBody = SacctRows | SacctJson
+PoolBody = StartdAds | OsgPilotState
+Body = SacctBody | PoolBody
 
 
 class Chunk(Struct):
@@ -59,11 +92,12 @@ class Chunk(Struct):
     body: Body
 
 
-_ENVELOPE = Envelope("a raw chunk", b"ctR", 1, Chunk)
+_ENVELOPE = Envelope("a raw chunk", b"ctR", 2, Chunk)
 
 
 def encode_chunk(chunk: Chunk) -> bytes:
-    return zstandard.ZstdCompressor(level=3).compress(_ENVELOPE.pack(chunk))
+    version = 1 if isinstance(chunk.body, SacctBody) else None
+    return zstandard.ZstdCompressor(level=3).compress(_ENVELOPE.pack(chunk, version))
 
 
 def decode_chunk(message: bytes) -> Chunk:

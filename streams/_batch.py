@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from coretally.schemas._envelope import Envelope
 from coretally.schemas._raw import Unreadable
+from coretally.streams._pilots.sighting import PoolShare
 from coretally.streams._slurm.run import Observation
 
 
@@ -29,12 +30,16 @@ class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
     topic_id: str
     offset: int
     part: int = 0  # a share too large for one message comes in parts
+    more: bool = False  # another part follows
+    rules: str = ""  # the digest of those that were in force when intake read the chunk
     poll: Poll | None = None  # None if the chunk could not be read
     file: str | None = None
     runs: list[Observation] = []
+    pool: PoolShare | None = None
     unreadable: list[Unreadable] = []
     steps: int = 0
     non_final: int = 0
+    duplicates: int = 0
 
 
-BATCH = Envelope("a batch of observations", b"ctO", 1, Batch)
+BATCH = Envelope("a batch of observations", b"ctO", 2, Batch)

@@ -8,12 +8,14 @@ import structlog
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 
 from coretally._disk import claim_folder, write_atomically
-from coretally._errors import TransientError
+from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
-from coretally._kafka.ledger import Ledger, open_ledger
+from coretally._kafka.ledger import Ledger, live_generation, open_ledger
 from coretally._kafka.reading import position_of, take
+from coretally._kafka.rules import put_in_force, require_in_force
 from coretally._kafka.stage import keep_running
 from coretally._kafka.writing import TransactionalWriter, send
+from coretally.schemas._rules import Rules
 from coretally.streams._routing import RawTopic, route
 
 log = structlog.get_logger()
@@ -22,7 +24,10 @@ _CHUNKS_AT_ONCE = 16
 _TRANSACTION_BYTES = 8 << 20
 
 
-def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
+def run(cluster: Cluster, state_dir: Path, rules: Rules, stop: threading.Event) -> None:
+    """`rules` are those of the settings. Once it runs, intake follows what is stored."""
+    keep_running(cluster, lambda: _require_rules(cluster, rules), stop)
+
     def session() -> None:
         ledger = open_ledger(cluster)
         group = cluster.topics.of_generation(ledger.generation.number, "intake")
@@ -31,6 +36,12 @@ def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
             _Intake(cluster, ledger, group, _instance_name(folder)).run(stop)
 
     keep_running(cluster, session, stop)
+
+
+def _require_rules(cluster: Cluster, rules: Rules) -> None:
+    ledger = open_ledger(cluster)
+    if not require_in_force(cluster, rules):
+        put_in_force(cluster, ledger.generation, rules)
 
 
 def _instance_name(folder: Path) -> str:
@@ -48,6 +59,7 @@ class _Intake:
         options = {"topic.metadata.refresh.interval.ms": 1000, "max.partition.fetch.bytes": 256 << 10}
         self._consumer = cluster.consumer(group, options)
         self._assigned: dict[str, RawTopic] = {}
+        self._rules, self._rules_read_to = "", -1
 
     def run(self, stop: threading.Event) -> None:
         try:
@@ -81,17 +93,26 @@ class _Intake:
     def _forward(self, messages: list[Message]) -> None:
         outputs: list[tuple[int, bytes]] = []
         positions: dict[str, int] = {}
+        rules, partitions = self._rules_in_force() if messages else "", self._ledger.generation.partitions
         for message in messages:
             name, _, offset = position_of(message)
             if topic := self._assigned.get(name):  # else it moved during the fetch, and its new owner reads it
                 appended = message.timestamp()[1] // 1000
-                outputs += route(topic, offset, appended, message.value() or b"", self._ledger.generation.partitions)
+                outputs += route(topic, offset, appended, message.value() or b"", partitions, rules)
                 positions[name] = offset + 1
             if sum(len(value) for _, value in outputs) >= _TRANSACTION_BYTES:
                 self._commit(outputs, positions)
                 outputs, positions = [], {}
         if positions:
             self._commit(outputs, positions)
+
+    def _rules_in_force(self) -> str:
+        """Asked after each fetch, so that what is published after a change is metered by the new rules."""
+        if (end := self._cluster.end_offsets(self._cluster.topics.generations, [0])[0]) != self._rules_read_to:
+            if (generation := live_generation(self._cluster)) is None:
+                raise SetupError(f"{self._cluster.topics.generations} has lost its content")
+            self._rules, self._rules_read_to = generation.rules.digest, end
+        return self._rules
 
     def _commit(self, outputs: list[tuple[int, bytes]], positions: dict[str, int]) -> None:
         for name in positions:

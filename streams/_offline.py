@@ -1,38 +1,49 @@
-"""The meters with a dictionary for a table: what `coretally meter` runs."""
+"""The meters with a table in memory: what `coretally meter` runs."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 
 from coretally.schemas._accounts import Counts
-from coretally.schemas._raw import Body, source_of
+from coretally.schemas._raw import Body
+from coretally.schemas._rules import Rules
 from coretally.schemas._usage import UsageRecord
-from coretally.streams._batch import Batch
-from coretally.streams._metering import Metered, apply
-from coretally.streams._slurm.parse import parse
+from coretally.streams._batch import Batch, Poll
+from coretally.streams._metering import Meter, Metered
+from coretally.streams._parsing import filled
+from coretally.streams._pilots.meter import OPEN_PREFIX
+from coretally.streams._state import MemoryTable
 
 
 class OfflineMeter:
     """A record's `origin` names the file in place of a topic, and the chunk's number in place of an offset."""
 
-    def __init__(self, site: str) -> None:
+    def __init__(self, site: str, rules: Rules) -> None:
         self._site = site
-        self._table: dict[bytes, bytes] = {}
+        self._meter = Meter(1, rules, lambda record: record)
+        self._table = MemoryTable()
         self._chunks = 0
         self.counts = Counts()
 
-    def meter(self, body: Body) -> Metered[UsageRecord]:
-        parsed = parse(body, self._site, ledger=False)
-        batch = Batch(
+    def meter(self, body: Body, poll: Poll | None = None) -> Metered[UsageRecord]:
+        empty = Batch(
             reporter=self._site,
-            source=source_of(body.cluster),
+            source=body.source,
             topic=body.file or "",
             topic_id="",
             offset=self._chunks,
+            poll=poll,
             file=body.file,
-            runs=parsed.observations,
-            unreadable=parsed.unreadable,
-            steps=parsed.steps,
-            non_final=parsed.non_final,
         )
         self._chunks += 1
-        metered = apply(self._table, batch, 1, lambda record: record)
+        metered = self._meter.apply(self._table, filled(empty, body, ledger=False))
         assert metered is not None  # each offset is new
         self.counts = metered.progress.counts
         return metered
+
+    def open_pilots(self) -> int:
+        return sum(1 for _ in self._table.under(OPEN_PREFIX))
+
+    def meter_poll(self, time: int, bodies: Iterable[Body]) -> Iterator[Metered[UsageRecord]]:
+        for index, (body, following) in enumerate(pairwise(chain(bodies, [None]))):
+            assert body
+            yield self.meter(body, Poll("", time, index, following is None))

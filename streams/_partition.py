@@ -21,6 +21,7 @@ from coretally._errors import BadDataError, CoretallyError, SetupError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.ledger import Ledger
 from coretally._kafka.reading import position_of, read_range
+from coretally._kafka.rules import stored_rules
 from coretally._kafka.topics import TOMBSTONE_SECONDS
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas import _avro
@@ -29,7 +30,7 @@ from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES, Envelope
 from coretally.schemas._usage import UsageRecord
 from coretally.streams._batch import BATCH
 from coretally.streams._faust import Fetched
-from coretally.streams._metering import apply
+from coretally.streams._metering import Meter
 from coretally.streams._table import RESERVED, Checkpoint, Overlay, Store
 
 log = structlog.get_logger()
@@ -59,6 +60,7 @@ class Partition:
         self._writer = TransactionalWriter(cluster, f"{ledger.group}.{number}")
         self._input_id, self._changelog_id = self._id_of(ledger.observations), self._id_of(ledger.changelog)
         self._position = -1  # until restored
+        self._meters: dict[str, Meter[tuple[bytes, bytes]]] = {}
 
     def _id_of(self, topic: str) -> str:
         if (info := self._cluster.describe(topic)) is None:
@@ -113,7 +115,7 @@ class Partition:
             raise AssertionError("restore first")
         if not (messages := self._unread(messages)):
             return
-        table, generation = Overlay(self._store), self._ledger.generation.number
+        table = Overlay(self._store)
         records: list[tuple[bytes, bytes]] = []
         rejects: list[Reject] = []
         progress: dict[str, Progress] = {}
@@ -123,11 +125,16 @@ class Partition:
             except BadDataError as error:
                 rejects.append(self._reject(message, str(error)))
                 continue
-            if metered := apply(table, batch, generation, _keyed):
+            if metered := self._meter(batch.rules).apply(table, batch):
                 records += metered.records
                 rejects += metered.rejects
                 progress[batch.topic_id] = metered.progress
         self._commit(table.changes, records, rejects, progress, messages[-1].offset + 1)
+
+    def _meter(self, rules: str) -> Meter[tuple[bytes, bytes]]:
+        if rules not in self._meters:
+            self._meters = {rules: Meter(self._ledger.generation.number, stored_rules(self._cluster, rules), _keyed)}
+        return self._meters[rules]
 
     def _unread(self, messages: Sequence[Fetched]) -> list[Fetched]:
         """Those past the position, once it is certain that none is missing before or between them."""

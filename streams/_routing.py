@@ -1,8 +1,9 @@
-"""Parse one raw message and share it out among the meter partitions, by record_id."""
+"""Parse one raw message and share it out among the meter partitions, by run or by slot name."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from confluent_kafka import murmur2
 from msgspec.structs import replace
@@ -10,9 +11,12 @@ from msgspec.structs import replace
 from coretally._errors import BadDataError, CoretallyError
 from coretally.schemas._accounts import TEXT_LIMIT_CHARS
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
-from coretally.schemas._raw import CLUSTER_PATTERN, Unreadable, decode_chunk, source_of
+from coretally.schemas._raw import CLUSTER_PATTERN, Body, SacctBody, Unreadable, decode_chunk
 from coretally.streams._batch import BATCH, Batch, Poll
-from coretally.streams._slurm.parse import Parsed, parse
+from coretally.streams._parsing import filled
+from coretally.streams._pilots.meter import pool_key
+
+T = TypeVar("T")
 
 _LABEL_CHARS = 500  # of a poll id or file name, which a site chooses and every batch repeats
 
@@ -27,37 +31,55 @@ class RawTopic:
     source: str
 
 
-def route(topic: RawTopic, offset: int, appended: int, message: bytes, partitions: int) -> Iterator[tuple[int, bytes]]:
+def route(
+    topic: RawTopic, offset: int, appended: int, message: bytes, partitions: int, rules: str = ""
+) -> Iterator[tuple[int, bytes]]:
     """(partition, encoded batch) pairs. No message makes this fail: what cannot be read becomes a reject."""
-    empty = Batch(reporter=topic.reporter, source=topic.source, topic=topic.name, topic_id=topic.id, offset=offset)
+    empty = Batch(
+        reporter=topic.reporter, source=topic.source, topic=topic.name, topic_id=topic.id, offset=offset, rules=rules
+    )
     try:
         chunk = decode_chunk(message)
-        cluster = chunk.body.cluster
-        if not re.fullmatch(CLUSTER_PATTERN, cluster) or cluster != cluster.lower():
-            raise BadDataError(f"{cluster[:80]!r} is not a cluster's name in lower case")
-        if source_of(cluster) != topic.source:
-            raise BadDataError(f"the cluster {cluster} belongs in the raw topic of {source_of(cluster)}")
-        parsed = parse(chunk.body, topic.reporter)
+        _check_source(chunk.body, topic)
         poll = Poll(chunk.poll_id[:_LABEL_CHARS], min(chunk.poll_time, appended), chunk.index, chunk.last)
         empty = replace(empty, poll=poll, file=chunk.body.file and chunk.body.file[-_LABEL_CHARS:])
-        shares = list(_share(empty, parsed, partitions))
+        shares = list(_share(empty, filled(empty, chunk.body), partitions))
     except MemoryError:
         raise
     except Exception as error:  # one site's message must not stop the others
         reason = str(error) if isinstance(error, CoretallyError) else f"the chunk could not be parsed: {error!r}"
-        failed = Parsed(unreadable=[Unreadable(0, reason, None)])
-        shares = list(_share(replace(empty, poll=None), failed, partitions))
+        empty = replace(empty, poll=None)
+        shares = list(_share(empty, replace(empty, unreadable=[Unreadable(0, reason, None)]), partitions))
     return iter(shares)
 
 
-def _share(empty: Batch, parsed: Parsed, partitions: int) -> Iterator[tuple[int, bytes]]:
+def _check_source(body: Body, topic: RawTopic) -> None:
+    if isinstance(body, SacctBody):
+        if not re.fullmatch(CLUSTER_PATTERN, body.cluster) or body.cluster != body.cluster.lower():
+            raise BadDataError(f"{body.cluster[:80]!r} is not a cluster's name in lower case")
+        if body.source != topic.source:
+            raise BadDataError(f"the cluster {body.cluster} belongs in the raw topic of {body.source}")
+    elif body.source != topic.source:
+        raise BadDataError(f"the chunk is of the pool {body.source[:80]!r}, and this topic is not")
+
+
+def _share(empty: Batch, whole: Batch, partitions: int) -> Iterator[tuple[int, bytes]]:
     batches = [replace(empty, runs=[]) for _ in range(partitions)]
-    for observation in parsed.observations:
+    for observation in whole.runs:
         batches[murmur2(observation.key.encode(), partitions)].runs.append(observation)
+    if whole.pool:  # by name alone, which is all that the old probe's rows share with a live pilot
+        pool = pool_key(empty.reporter, empty.source)
+        shares = [replace(whole.pool, sightings=[], inherited=[]) for _ in batches]
+        for seen in whole.pool.sightings:
+            shares[murmur2((pool + seen.slot.name).encode(), partitions)].sightings.append(seen)
+        for old in whole.pool.inherited:
+            shares[murmur2((pool + old.slot.name).encode(), partitions)].inherited.append(old)
+        for batch, share in zip(batches, shares, strict=True):
+            batch.pool = share
     keeper = batches[murmur2(empty.topic.encode(), partitions)]  # always the same, so rejects stay in order
-    keeper.steps, keeper.non_final = parsed.steps, parsed.non_final
+    keeper.steps, keeper.non_final, keeper.duplicates = whole.steps, whole.non_final, whole.duplicates
     keeper.unreadable = [
-        Unreadable(row.line, row.reason[:1000], row.text and row.text[:TEXT_LIMIT_CHARS]) for row in parsed.unreadable
+        Unreadable(row.line, row.reason[:1000], row.text and row.text[:TEXT_LIMIT_CHARS]) for row in whole.unreadable
     ]
     for partition, batch in enumerate(batches):
         for message in _messages(batch):
@@ -68,16 +90,29 @@ def _messages(batch: Batch) -> list[bytes]:
     messages: list[bytes] = []
     waiting = [batch]
     while waiting:
-        piece = replace(waiting.pop(), part=len(messages))
+        piece = waiting.pop()
+        piece = replace(piece, part=len(messages), more=bool(waiting))
         if len(message := BATCH.pack(piece)) <= MESSAGE_LIMIT_BYTES:
             messages.append(message)
-        elif len(piece.runs) == 1 and not piece.unreadable:
+        elif len(piece.runs) == 1 and not piece.unreadable:  # a pilot's size is bounded when it is parsed
             oversized = Unreadable(piece.runs[0].line, "the row is too large for one message", None)
             waiting.append(replace(piece, runs=[], unreadable=[oversized]))
         else:
-            runs, aside = (len(piece.runs) + 1) // 2, len(piece.unreadable) // 2
-            waiting.append(
-                replace(piece, runs=piece.runs[runs:], unreadable=piece.unreadable[aside:], steps=0, non_final=0)
-            )
-            waiting.append(replace(piece, runs=piece.runs[:runs], unreadable=piece.unreadable[:aside]))
+            waiting += reversed(_halves(piece))
     return messages
+
+
+def _halves(batch: Batch) -> tuple[Batch, Batch]:
+    first, second = replace(batch), replace(batch, steps=0, non_final=0, duplicates=0)
+    first.runs, second.runs = _split(batch.runs)
+    second.unreadable, first.unreadable = (rows[::-1] for rows in _split(batch.unreadable[::-1]))
+    if batch.pool:
+        first.pool, second.pool = replace(batch.pool), replace(batch.pool)
+        first.pool.sightings, second.pool.sightings = _split(batch.pool.sightings)
+        first.pool.inherited, second.pool.inherited = _split(batch.pool.inherited)
+    return first, second
+
+
+def _split(items: list[T]) -> tuple[list[T], list[T]]:
+    middle = (len(items) + 1) // 2
+    return items[:middle], items[middle:]

@@ -1,6 +1,7 @@
 """One partition of the meters' table: a RocksDB store that is never ahead of its changelog."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 import rocksdict
@@ -46,38 +47,29 @@ class Store:
     def clear(self) -> None:
         self._db.delete_range(b"", b"\xff")  # keys are UTF-8, which has no byte FF
 
-    def __iter__(self) -> Iterator[bytes]:
-        return (key for key in self._db.keys() if isinstance(key, bytes))  # noqa: SIM118
+    def under(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        items: Any = self._db.items(from_key=prefix)
+        return takewhile(lambda item: item[0].startswith(prefix), items)
 
 
-class Overlay(MutableMapping[bytes, bytes]):
-    """What meters see: an ordinary table whose writes wait in `changes` for the commit."""
+class Overlay:
+    """What meters see: a table whose writes wait in `changes` for the commit."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self.changes: dict[bytes, bytes | None] = {}
 
-    def get(self, key: bytes, default: Any = None) -> Any:
-        value = self.changes[key] if key in self.changes else self._store.get(key)
-        return default if value is None else value
-
-    def __getitem__(self, key: bytes) -> bytes:
-        value: bytes | None = self.get(key)
-        if value is None:
-            raise KeyError(key)
+    def get(self, key: bytes) -> bytes | None:
+        value: bytes | None = self.changes[key] if key in self.changes else self._store.get(key)
         return value
 
     def __setitem__(self, key: bytes, value: bytes) -> None:
         self.changes[key] = value
 
     def __delitem__(self, key: bytes) -> None:
-        if key not in self:
-            raise KeyError(key)
         self.changes[key] = None
 
-    def __iter__(self) -> Iterator[bytes]:
-        yield from (key for key in self._store if key not in self.changes and not key.startswith(RESERVED))
-        yield from (key for key, value in self.changes.items() if value is not None)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+    def under(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        changes = self.changes
+        yield from (item for item in self._store.under(prefix) if item[0] not in changes)
+        yield from ((key, value) for key, value in changes.items() if value is not None and key.startswith(prefix))

@@ -12,7 +12,7 @@ import mode
 import structlog
 from confluent_kafka import KafkaException
 
-from coretally._config import KafkaSettings
+from coretally._config.kafka import KafkaSettings
 from coretally._disk import claim_folder
 from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster

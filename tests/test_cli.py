@@ -40,6 +40,7 @@ def test_the_template_s_commented_values_are_the_defaults(tmp_path):
     text = "\n".join(line for line in lines if "# example" not in line).partition("[sinks.bigquery]")[0]
     assert tomllib.loads(text)["slurm"]["mycluster"]["lag"]
     defaults = 'state_dir = "coretally-data"\n[slurm.mycluster]\n[sinks.store]\n'
+    defaults += '[htcondor.mypool]\ncollectors = ["cm.example.org:9618"]\n'
     assert settings_from(tmp_path, text).model_dump() == settings_from(tmp_path, defaults).model_dump()
 
 
@@ -49,6 +50,11 @@ def test_the_template_s_commented_values_are_the_defaults(tmp_path):
         ("", ["intake", "stream", "sink store"]),
         ('[sinks.bigquery]\nproject = "p"\ncredentials_file = "k"', ["intake", "stream", "sink bigquery"]),
         ("central = false\n[slurm.hpc]", ["produce"]),
+        ('central = false\n[htcondor.pool]\ncollectors = ["127.0.0.1:1"]', ["produce"]),
+        (
+            '[sinks.store]\n[sinks.gratia]\nurl = "http://127.0.0.1:1/rmi"',
+            ["intake", "stream", "sink store", "sink gratia"],
+        ),
     ],
 )
 def test_up_runs_what_the_settings_name(tmp_path, text, stages):

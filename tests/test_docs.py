@@ -5,11 +5,12 @@ import json
 import re
 
 import fastavro
-from pydantic import BaseModel
 
 from coretally import _config
+from coretally._config.values import Section
 from coretally._sacct.fields import GOOD_COMMAND
 from coretally.schemas._columns import USAGE_COLUMNS
+from coretally.streams._pilots.lifetime import ATTRIBUTES
 from coretally.streams._slurm.run import DETAILS
 from tests.support.samples import ROOT, record
 
@@ -28,11 +29,11 @@ def with_current_fields(page):
 
 def test_the_record_s_page_is_derived_from_the_schema():
     assert with_current_fields(PAGES[RECORD_PAGE]) == PAGES[RECORD_PAGE]
-    assert [name for name in DETAILS if f"`{name}`" not in PAGES[RECORD_PAGE]] == []
+    assert [name for name in (*DETAILS, *ATTRIBUTES) if f"`{name}`" not in PAGES[RECORD_PAGE]] == []
 
 
 def test_every_setting_is_documented():
-    sections = [kind for kind in vars(_config).values() if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    sections = [_config.Settings, *Section.__subclasses__()]
     names = {name for section in sections for name in section.model_fields}
     text = "".join(PAGES.values())
     assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", text)] == []

@@ -15,15 +15,22 @@ from coretally.schemas import _avro
 from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
 from coretally.schemas._envelope import NewerFormatError
 from coretally.schemas._raw import decode_chunk
+from coretally.schemas._rules import Rules
 from coretally.schemas._usage import Origin, UsageRecord
 from coretally.streams._batch import BATCH
-from coretally.streams._metering import apply
+from coretally.streams._metering import Meter
 from coretally.streams._routing import RawTopic, route
+from coretally.streams._state import MemoryTable
 from tests.support.samples import ROOT, as_json, record
 
 SCHEMA = fastavro.parse_schema(json.loads(SCHEMA_TEXT))
 LONGS = st.integers(-(2**63), 2**63 - 1)
 FORMAT_1 = json.loads((ROOT / "tests/data/format-1.json").read_text())
+METER = Meter(1, Rules(), as_json)
+
+
+def table_of(stored):
+    return MemoryTable({bytes.fromhex(key): bytes.fromhex(value) for key, value in stored.items()})
 
 
 def test_the_class_has_the_schema_s_fields_in_order():
@@ -84,7 +91,7 @@ def test_a_chunk_cannot_claim_unbounded_memory():
 
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(NewerFormatError, match="upgrade"):
-        BATCH.unpack(b"ctO\x02")
+        BATCH.unpack(b"ctO\x03")
 
 
 class TestFormat1:
@@ -96,13 +103,13 @@ class TestFormat1:
 
     def test_a_raw_chunk_gives_the_same_record_id_and_usage(self):
         [(_, message)] = route(RawTopic("raw", "id", "uni", "hpc"), 0, 0, bytes.fromhex(FORMAT_1["raw"]), 1)
-        [found] = apply({}, BATCH.unpack(message), 1, as_json).records
+        [found] = METER.apply(MemoryTable(), BATCH.unpack(message)).records
         assert (found["record_id"], found["core_seconds"]) == ("uni:slurm:hpc:1:1767225600", 200)
 
     def test_a_stored_table_still_knows_its_runs_and_its_position(self):
-        table = {bytes.fromhex(key): bytes.fromhex(value) for key, value in FORMAT_1["table"].items()}
+        table = table_of(FORMAT_1["table"])
         batch = BATCH.unpack(bytes.fromhex(FORMAT_1["batch"]))
-        assert apply(table, batch, 1, as_json) is None
+        assert METER.apply(table, batch) is None
         batch.offset += 1
-        metered = apply(table, batch, 1, as_json)
+        metered = METER.apply(table, batch)
         assert (metered.records, metered.progress.counts.created, metered.progress.counts.duplicates) == ([], 1, 1)

@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 import structlog
 
-from coretally._config import BrokerSettings
+from coretally._config.kafka import BrokerSettings
 from coretally._disk import open_lock
 from coretally._errors import CoretallyError, SetupError
 

@@ -17,7 +17,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from coretally._broker.jars import class_path
-from coretally._config import BrokerSettings
+from coretally._config.kafka import BrokerSettings
 from coretally._disk import try_lock, write_atomically
 from coretally._errors import CoretallyError, SetupError
 from coretally._processes import end, spawn

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from coretally._cli import check, files, inspect, setup, stages
+from coretally._cli import check, gratia, inspect, rules, sacct_files, setup, stages, startd_files
 from coretally._cli.common import ConfigOption
 from coretally._cli.output import say
 from coretally._config import FILE_VARIABLE
@@ -46,11 +46,33 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
         app.command(rich_help_panel=panel)(command)
 
 
+def _group(panel: str, name: str, purpose: str, **commands: Callable[..., None]) -> None:
+    group = typer.Typer(no_args_is_help=True, help=purpose)
+    for kind, command in commands.items():
+        group.command(kind)(command)
+    app.add_typer(group, name=name, rich_help_panel=panel)
+
+
 _add("Start", setup.demo, setup.init, check.check, stages.up)
 _add("Look", inspect.report, inspect.tail, inspect.rejects)
 _add("One stage", stages.produce, stages.intake, stages.stream, stages.sink)
-app.add_typer(files.meter, name="meter", rich_help_panel="Files")
-app.add_typer(files.import_, name="import", rich_help_panel="Files")
+_group(
+    "Files",
+    "meter",
+    "Turn files into usage records, with no broker.",
+    sacct=sacct_files.meter_sacct,
+    startd=startd_files.meter_startd,
+)
+_group(
+    "Files",
+    "import",
+    "Publish files to this site's raw topics. Repeating it is safe.",
+    sacct=sacct_files.import_sacct,
+    startd=startd_files.import_startd,
+)
+_group("Files", "migrate", "Take over from another accounting tool.", osgpilot=startd_files.migrate_osgpilot)
+_add("Change", rules.rules)
+app.add_typer(gratia.app, name="gratia", rich_help_panel="Change")
 
 
 def main() -> None:

@@ -39,10 +39,14 @@ def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "kafka", partial(_check_kafka, settings)
     for cluster in settings.slurm:
         yield f"slurm.{cluster}", partial(_check_slurm, settings, cluster)
+    for pool in settings.htcondor:
+        yield f"htcondor.{pool}", partial(_check_pool, settings, pool)
     if settings.central:
         yield "meters", _check_meters
+        yield "rules", partial(_check_rules, settings)
+        sinks = {"store": _check_store, "bigquery": _check_bigquery, "gratia": _check_gratia}
         for sink in settings.sinks.names:
-            yield f"sinks.{sink}", partial(_check_store if sink == "store" else _check_bigquery, settings)
+            yield f"sinks.{sink}", partial(sinks[sink], settings)
 
 
 def _check_folder(folder: Path) -> str:
@@ -60,11 +64,9 @@ def _check_kafka(settings: Settings) -> str:
 
 
 def _check_rights(cluster: "Cluster", settings: Settings) -> None:
-    from coretally.schemas._raw import source_of
-
     names = cluster.topics
-    for slurm_cluster in settings.slurm:
-        cluster.require_rights(names.raw(settings.site, source_of(slurm_cluster)), "WRITE")
+    for source in settings.sources:
+        cluster.require_rights(names.raw(settings.site, source), "WRITE")
     for topic in (names.usage, names.rejects, names.schemas, names.generations) if settings.central else ():
         cluster.require_rights(topic, "READ", "WRITE")
 
@@ -82,6 +84,43 @@ def _check_slurm(settings: Settings, cluster: str) -> str:
             *warnings,
         ]
     )
+
+
+def _check_pool(settings: Settings, name: str) -> str:
+    require("htcondor")
+    from coretally.producers._htcondor.collectors import ask
+
+    pool = settings.htcondor[name]
+    answers = ask(pool, threading.Event())
+    said = "; ".join(f"{answer.collector}: {answer.failure or f'{len(answer.ads):,} ads'}" for answer in answers)
+    if any(answer.failure for answer in answers):
+        raise CoretallyError(said)
+    return said + f". None matches {pool.selection.expression}" * (not any(answer.ads for answer in answers))
+
+
+def _check_rules(settings: Settings) -> str:
+    from coretally._kafka.rules import require_in_force
+
+    rules = settings.rules.stored()
+    with connected(settings, briefly=True) as cluster:
+        require_in_force(cluster, rules)
+    return f"{len(rules.map)} map rules, and the settings agree with all that has been metered"
+
+
+def _check_gratia(settings: Settings) -> str:
+    from coretally.sinks._gratia.collector import Collector
+    from coretally.sinks._gratia.ledger import open_sent_ledger, refusal
+
+    assert settings.sinks.gratia
+    with contextlib.closing(Collector(settings.sinks.gratia)) as collector:
+        collector.check()
+    with connected(settings, briefly=True) as cluster:
+        if cluster.describe(cluster.topics.gratia):
+            with open_sent_ledger(cluster, settings.state_dir) as ledger:
+                ledger.catch_up()
+                if changes := ledger.changes(settings.sinks.gratia):
+                    raise CoretallyError(" ".join(refusal(changes).split()))
+    return f"{settings.sinks.gratia.url} takes an empty bundle"
 
 
 def _check_meters() -> str:

@@ -1,177 +1,49 @@
-"""`meter` and `import`: files of scheduler output, to records or into a raw topic."""
+"""What `meter` and `import` share, whatever the kind of file."""
 
 import contextlib
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
-from coretally._cli.common import ConfigOption, connected, start
-from coretally._cli.output import Format, FormatOption, printable, record_printer, say
-from coretally._errors import BadDataError, InputError, SetupError
-from coretally._sacct.fields import GOOD_COMMAND
-from coretally._sacct.files import ReadOptions, read_file
-from coretally._sacct.zones import zone_named
-from coretally.schemas._raw import CLUSTER_PATTERN, NAME_PATTERN, Body, SacctJson
-
-meter = typer.Typer(no_args_is_help=True, help="Turn files into usage records, with no broker.")
-import_ = typer.Typer(no_args_is_help=True, help="Publish files to this site's raw topics. Repeating it is safe.")
+from coretally._cli.output import printable
+from coretally._config import Settings
+from coretally._errors import InputError, SetupError
+from coretally.schemas._raw import NAME_PATTERN
 
 SOME_SET_ASIDE = 3
-_WARNINGS_OF_A_KIND = 5
 
-Files = Annotated[
-    list[str],
-    typer.Argument(metavar="FILE", help="Parsable, CSV or JSON output, plain or gzip; - for stdin."),
-]
 Site = Annotated[str | None, typer.Option(help="The reporting site. Default: the `site` setting, else local.")]
-ClusterName = Annotated[str | None, typer.Option("--cluster", help="The cluster's name, for rows that have none.")]
-Zone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone in which sacct ran, for local times.")]
-Fields = Annotated[str | None, typer.Option(metavar="A,B,...", help="The columns of a file with no header.")]
-Delimiter = Annotated[str | None, typer.Option(help="The delimiter, where it cannot be detected.")]
 
 
-@meter.command("sacct")
-def meter_sacct(
-    files: Files,
-    site: Site = None,
-    cluster: ClusterName = None,
-    tz: Zone = None,
-    fields: Fields = None,
-    delimiter: Delimiter = None,
-    form: FormatOption = Format.TABLE,
-    config: ConfigOption = None,
-) -> None:
-    """Print the usage records that sacct's output gives."""
-    from coretally.streams._offline import OfflineMeter
-    from coretally.streams._slurm.parse import missing_columns
-
-    offline = OfflineMeter(_site(site) or start(config, "meter").site)
-    source = _Source(files, cluster, tz, fields, delimiter, unnamed="unnamed")
-    printer = record_printer(form)
-    for body in source.bodies():
-        if missing := missing_columns(body):
-            source.warn_once(
-                body,
-                f"it has no {', '.join(missing)}; what depends on that is unknown, and `import` would refuse it",
-            )
-        metered = offline.meter(body)
-        printer.print(metered.records)
-        for reject in metered.rejects:
-            source.set_aside(body, reject.line or 0, reject.reason)
-    say(str(offline.counts))
-    if offline.counts.corrected:
-        say("A correction repeats its record: add up only the highest revision of each record_id.")
-    raise typer.Exit(SOME_SET_ASIDE if offline.counts.rejected else 0)
-
-
-@import_.command("sacct")
-def import_sacct(
-    files: Files,
-    site: Site = None,
-    cluster: ClusterName = None,
-    tz: Zone = None,
-    fields: Fields = None,
-    delimiter: Delimiter = None,
-    config: ConfigOption = None,
-) -> None:
-    """Publish sacct's output to the raw topic of its cluster. A job that is already known is not billed again."""
-    from coretally.producers._publisher import Publisher
-    from coretally.streams._slurm.parse import missing_columns, parse
-
-    settings = start(config, "import")
-    site = _site(site) or settings.site
-    source = _Source(files, cluster, tz, fields, delimiter, unnamed="")
-    runs = unfinished = aside = 0
-    with contextlib.ExitStack() as stack:
-        poll = None
-        for body in source.bodies():
-            if missing := missing_columns(body):
-                raise InputError(
-                    f"{body.file}: the file has no {', '.join(missing)}, so its jobs cannot be billed safely. "
-                    f"Export them again with:\n  {GOOD_COMMAND}"
-                )
-            parsed = parse(body, site)  # intake will find the same; this tells the user now
-            if body.cluster:
-                poll = poll or Publisher(stack.enter_context(connected(settings, briefly=True)), site).poll()
-                poll.add(body)
-            for row in parsed.unreadable:
-                source.set_aside(body, row.line, row.reason)
-            runs, unfinished = runs + len(parsed.observations), unfinished + parsed.non_final
-            aside += len(parsed.unreadable)
-        if poll:
-            poll.finish()
-    say(f"published {runs:,} finished runs for the site {site}; {unfinished:,} not finished, {aside:,} rows set aside")
-    raise typer.Exit(SOME_SET_ASIDE if aside else 0)
-
-
-def _site(given: str | None) -> str | None:
-    if given is not None and not re.fullmatch(NAME_PATTERN, given):
-        raise SetupError("--site takes up to 64 lower-case letters, digits and hyphens")
+def checked_name(flag: str, given: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, given):
+        raise SetupError(f"{flag} takes up to 64 lower-case letters, digits and hyphens")
     return given
 
 
-class _Source:
-    """The files of one command, and what the user is told about them."""
+def site_of(given: str | None, settings: Settings) -> str:
+    return settings.site if given is None else checked_name("--site", given)
 
-    def __init__(
-        self,
-        files: list[str],
-        cluster: str | None,
-        zone: str | None,
-        fields: str | None,
-        delimiter: str | None,
-        *,
-        unnamed: str,
-    ) -> None:
-        if cluster is not None and not re.fullmatch(CLUSTER_PATTERN, cluster):
-            raise SetupError("--cluster takes the cluster's name in Slurm")
-        try:
-            _ = zone and zone_named(zone)
-        except BadDataError as error:
-            raise SetupError(f"--tz: {error}") from None
-        for name in files:
-            if name != "-" and (not Path(name).exists() or Path(name).is_dir()):
-                raise InputError(f"{printable(name)}: {'it is a folder' if Path(name).exists() else 'no such file'}")
-        self._files, self._cluster = files, (cluster or "").lower()
-        columns = tuple(filter(None, re.split(r"[,\s]+", fields or "")))
-        self._options = ReadOptions(self._cluster or unnamed, zone, columns, "\t" if delimiter == r"\t" else delimiter)
-        self._said: Counter[tuple[str | None, str]] = Counter()
 
-    def bodies(self) -> Iterator[Body]:
-        for path in self._files:
-            name = "stdin" if path == "-" else printable(path)
-            try:
-                with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as stream:
-                    for body in read_file(stream, name, self._options, partial(self._warn, name)):
-                        if self._cluster and body.cluster != self._cluster:
-                            self.warn_once(
-                                body,
-                                f"rows name the cluster {body.cluster}, which is used in place of --cluster",
-                            )
-                        yield body
-            except OSError as error:
-                raise InputError(f"{name}: {error.strerror}") from error
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from error
+def require_files(paths: list[str]) -> None:
+    """Before any is read, so that a mistyped name leaves nothing half done."""
+    for path in paths:
+        if path != "-" and (not Path(path).exists() or Path(path).is_dir()):
+            raise InputError(f"{printable(path)}: {'it is a folder' if Path(path).exists() else 'no such file'}")
 
-    def set_aside(self, body: Body, line: int, reason: str) -> None:
-        say(f"{body.file}: {'job' if isinstance(body, SacctJson) else 'line'} {line}: set aside: {printable(reason)}")
 
-    def warn_once(self, body: Body, text: str) -> None:
-        self._said[body.file, text] += 1
-        if self._said[body.file, text] == 1:
-            say(f"{body.file}: warning: {text}")
-
-    def _warn(self, file: str, line: int, text: str) -> None:
-        self._said[file, text] += 1
-        if (times := self._said[file, text]) <= _WARNINGS_OF_A_KIND:
-            say(
-                f"{file}: {f'line {line}: ' * bool(line)}warning: {text}"
-                + " (and perhaps later lines)" * (times == _WARNINGS_OF_A_KIND)
-            )
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[tuple[BinaryIO, str]]:
+    """The stream and its name, which errors from within the block are given."""
+    name = "stdin" if path == "-" else printable(path)
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as stream:
+            yield stream, name
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from coretally._cli.common import ConfigOption, connected, moment, require, start
+from coretally._cli.common import ConfigOption, connected, moment, require, require_period, start
 from coretally._cli.output import Format, FormatOption, Printer, record_printer, say
 from coretally._errors import BadDataError, SetupError
 from coretally.schemas._accounts import Reject
@@ -25,7 +25,7 @@ def report(
     by: Annotated[
         str,
         typer.Option(
-            metavar="A,B,...", help="Any of site, source, vo, project, group, user, queue, state, day, month."
+            metavar="A,B,...", help="Any of site, source, kind, vo, project, group, user, queue, state, day, month."
         ),
     ] = "site",
     since: Annotated[
@@ -41,8 +41,7 @@ def report(
     """Total jobs, core-hours, GPU-hours and CPU efficiency from the store."""
     require("store")
     groups = list(dict.fromkeys(filter(None, by.lower().replace(" ", "").split(","))))
-    if since and until and until <= since:
-        raise SetupError("--to must be later than --from. It is left out, so for one day give the next day as --to")
+    require_period(since, until)
     settings = start(config, "report")
     if "store" not in settings.sinks.names and not settings.store_path.exists():
         raise SetupError("`report` reads the store, which is off; add a [sinks.store] section to the settings")
@@ -54,7 +53,9 @@ def print_report(path: Path, by: Sequence[str], since: datetime | None, until: d
 
     rows = totals.report(path, by, since, until)
     fields = (*by, *totals.TOTALS)
-    shown = dict.fromkeys(by, "") | dict(zip(totals.TOTALS, (",", ",.2f", ",.2f", ",.2f", ".1%", ".1%"), strict=True))
+    shown = dict.fromkeys(by, "") | dict(
+        zip(totals.TOTALS, (",", ",.2f", ",.2f", ",.2f", ".1%", ".1%", ",.2f"), strict=True)
+    )
     Printer(form, fields, shown).print([dict(zip(fields, row, strict=True)) for row in rows])
     if not rows:
         say("the store has no usage in that period")

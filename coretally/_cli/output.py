@@ -100,7 +100,7 @@ def _csv_cell(value: object) -> object:
     return value if value is None or type(value) in (int, float) else _json.encode(value).decode()
 
 
-def record_printer(form: Format) -> Printer:
+def record_printer(form: Format, *, pilots: bool = False) -> Printer:
     from coretally.schemas._usage import UsageRecord
 
     shown = dict.fromkeys(("site", "job_id", "name", "user", "project", "state"), "") | {
@@ -111,4 +111,7 @@ def record_printer(form: Format) -> Printer:
         "cpu_seconds": ",.1f",
         "change": "",
     }
-    return Printer(form, UsageRecord.__struct_fields__, shown, widest=24)
+    if pilots:
+        figures = {name: shown[name] for name in ("end_time", "cores", "core_seconds", "gpu_seconds", "cpu_seconds")}
+        shown = {"site": "", "job_id": "", "start_time": shown["end_time"], **figures, "cpu_basis": "", "partial": ""}
+    return Printer(form, UsageRecord.__struct_fields__, shown, widest=40 if pilots else 24)

@@ -2,6 +2,8 @@
 
 import contextlib
 import tempfile
+import tomllib
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +11,11 @@ from typing import Annotated
 import typer
 
 from coretally import _config, _logs
-from coretally._cli.common import ConfigOption, require
+from coretally._cli.common import ConfigOption, moment, require
 from coretally._cli.inspect import print_report
-from coretally._cli.output import Format, say
+from coretally._cli.output import Format, printable, say
 from coretally._config import DEFAULT_FILE, config_file
+from coretally._config.probe_config import Preset, translate
 from coretally._errors import SetupError
 from coretally._processes import stop_on_signals
 
@@ -22,7 +25,7 @@ def demo(
         Path | None, typer.Option(metavar="FOLDER", help="Keep the data in this new folder, to explore.")
     ] = None,
 ) -> None:
-    """Run the whole pipeline on a local Kafka with three simulated sites, and show the result."""
+    """Run the whole pipeline on a local Kafka with simulated clusters and a pilot pool, and show the result."""
     require("broker", "streams", "store")
     from coretally._demo import run
 
@@ -34,18 +37,37 @@ def demo(
         settings = _config.load(config)
         _logs.configure(settings, "demo")
         verdict = run.run(settings, config, stop_on_signals(), say)
-        print_report(settings.store_path, ["site", "project"], None, None, Format.TABLE)
+        print_report(settings.store_path, ["site", "vo", "project"], None, None, Format.TABLE)
         say(verdict)
     if keep:
         say(f"Explore it with: coretally report --config {config} --by user,day")
 
 
-def init(config: ConfigOption = None) -> None:
+def init(
+    probe_config: Annotated[
+        Path | None, typer.Option("--from-probe-config", metavar="FILE", help="Start from a Gratia ProbeConfig.")
+    ] = None,
+    preset: Annotated[Preset | None, typer.Option(help="The probe that the file is of. Default: by its name.")] = None,
+    cutover: Annotated[
+        datetime | None,
+        typer.Option(parser=moment, metavar="TIME", help="When the old probe stops billing (UTC)."),
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
     """Write a commented coretally.toml."""
     path = config_file(config) or DEFAULT_FILE
+    if probe_config:
+        translation = translate(probe_config, preset, cutover, datetime.now(UTC))
+        text, notes = translation.text, [*translation.notes, "Then run `coretally check` and `coretally up`."]
+        _config.validated(tomllib.loads(text), f"what {probe_config} gives")
+    elif preset or cutover:
+        raise SetupError("--preset and --cutover go with --from-probe-config")
+    else:
+        text = files("coretally._cli").joinpath("template.toml").read_text(encoding="utf-8")
+        notes = ["Name your site and its cluster or pool in it, then run `coretally check` and `coretally up`."]
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(files("coretally._cli").joinpath("template.toml").read_text(encoding="utf-8"))
+            file.write(text)
     except OSError as error:
         raise SetupError(f"cannot write {path}: {error.strerror}") from error
-    say(f"Wrote {path}. Name your site and cluster in it, then run `coretally check` and `coretally up`.")
+    say("\n".join([f"Wrote {path}.", *map(printable, notes)]))

@@ -25,6 +25,7 @@ log = structlog.get_logger()
 class SinkName(StrEnum):
     STORE = "store"
     BIGQUERY = "bigquery"
+    GRATIA = "gratia"
 
 
 def up(config: ConfigOption = None) -> None:
@@ -36,7 +37,11 @@ def up(config: ConfigOption = None) -> None:
     local = settings.kafka.bootstrap_servers is None
     if not (stages := stages_of(settings)):
         raise SetupError("there is nothing to run: central is false, and no source is configured")
-    require(*["broker"] * local, *(["streams", *settings.sinks.names] if settings.central else []))
+    require(
+        *["broker"] * local,
+        *["htcondor"] * bool(settings.htcondor),
+        *(["streams", *settings.sinks.names] if settings.central else []),
+    )
     stop = stop_on_signals()
     with contextlib.ExitStack() as stack:
         broker = stack.enter_context(LocalBroker(settings.state_dir / "broker", settings.broker)) if local else None
@@ -57,15 +62,18 @@ def produce(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Poll the configured clusters and publish what sacct says."""
+    """Poll the configured clusters and pools, and publish what they say."""
     from rich.console import Console
     from rich.progress import Progress
 
     from coretally.producers import _run
 
     settings = start(config, "produce")
-    if not settings.slurm:
-        raise SetupError("no source is configured; add a [slurm.CLUSTER] section to the settings")
+    if not settings.sources:
+        raise SetupError("no source is configured; add a [slurm.CLUSTER] or [htcondor.POOL] section to the settings")
+    if since and not settings.slurm:
+        raise SetupError("--since is for Slurm; a collector keeps no history")
+    require(*["htcondor"] * bool(settings.htcondor))
     stop = stop_on_signals()
     # Under `up` the stages share one terminal, and the producer is not in its foreground.
     bars = Progress(console=Console(stderr=True), disable=not (sys.stderr.isatty() and (once or since)))
@@ -99,12 +107,13 @@ def produce(
 
 
 def intake(config: ConfigOption = None) -> None:
-    """Parse the raw topics and key their rows by job."""
+    """Parse the raw topics and key their rows by job or slot."""
     from coretally.streams import _intake
 
     settings = start(config, "intake")
+    rules = settings.rules.stored()
     with connected(settings, briefly=False) as cluster:
-        _intake.run(cluster, settings.state_dir, stop_on_signals())
+        _intake.run(cluster, settings.state_dir, rules, stop_on_signals())
 
 
 def stream(config: ConfigOption = None) -> None:
@@ -118,16 +127,20 @@ def stream(config: ConfigOption = None) -> None:
 
 
 def sink(name: SinkName, config: ConfigOption = None) -> None:
-    """Deliver usage records to the store or to BigQuery."""
+    """Deliver usage records to the store, BigQuery or Gratia."""
     require(name)
     settings = start(config, f"sink {name}")
-    if name is SinkName.BIGQUERY and settings.sinks.bigquery is None:
-        raise SetupError("the settings have no [sinks.bigquery] section")
+    if name is not SinkName.STORE and name not in settings.sinks.names:
+        raise SetupError(f"the settings have no [sinks.{name}] section")
     with connected(settings, briefly=False) as cluster:
         if name is SinkName.BIGQUERY and settings.sinks.bigquery:
             from coretally.sinks._bigquery import sink as bigquery
 
             bigquery.run(cluster, settings.sinks.bigquery, settings.site, stop_on_signals())
+        elif name is SinkName.GRATIA and settings.sinks.gratia:
+            from coretally.sinks._gratia import sink as gratia
+
+            gratia.run(cluster, settings.sinks.gratia, settings.state_dir, stop_on_signals())
         else:
             from coretally.sinks._store import sink as store
 

@@ -1,6 +1,7 @@
 """Feed simulated sites through the real pipeline, and check its totals against their own."""
 
 import io
+import json
 import math
 import os
 import threading
@@ -10,20 +11,40 @@ from pathlib import Path
 
 from coretally._broker.server import LocalBroker
 from coretally._config import Settings
+from coretally._demo import pool
 from coretally._demo.sites import HEADER, SimulatedRun, simulate
 from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import source_accounts
 from coretally._sacct.files import ReadOptions, read_file
+from coretally._startd.fields import Selection
+from coretally._startd.files import Reader
 from coretally._supervisor import Supervisor, stages_of
 from coretally.producers._publisher import Publisher
 from coretally.schemas._accounts import Counts
+from coretally.schemas._raw import StartdAds
 from coretally.sinks._store import database
 from coretally.sinks._store.report import report
 
 _SITES = {"north": 3000, "river": 1500, "uni-west": 500}  # and their jobs; each calls its cluster "hpc"
+_PILOTS = 40
 _DAYS = 7
 _PATIENCE_SECONDS = 300
+_SETTINGS = """\
+state_dir = "."
+log_level = "warning"
+
+[kafka]
+partitions = 4
+
+[[rules.map]]
+when = { kind = "pilot" }
+vo = "osg"
+
+[[rules.map]]
+when = { account = ["astro", "climate"] }
+vo = "earth-sky"
+"""
 
 
 def prepare(folder: Path) -> Path:
@@ -34,7 +55,7 @@ def prepare(folder: Path) -> Path:
     config = folder / "coretally.toml"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        config.write_text('state_dir = "."\nlog_level = "warning"\n\n[kafka]\npartitions = 4\n')
+        config.write_text(_SETTINGS)
     except OSError as error:
         raise SetupError(f"cannot write to {folder}: {error.strerror}") from error
     return config
@@ -46,12 +67,15 @@ def run(settings: Settings, config: Path, stop: threading.Event, say: Callable[[
     sites = {
         site: list(simulate("hpc", jobs, first_day, _DAYS, seed)) for seed, (site, jobs) in enumerate(_SITES.items())
     }
+    pilots = pool.simulate(_PILOTS, first_day, _DAYS, seed=1)
     say("Starting Apache Kafka on loopback (the first run fetches it, 44 MB)...")
     with LocalBroker(settings.state_dir / "broker", settings.broker) as broker:
         cluster = Cluster(settings.kafka, broker.address)
         say("Three sites report a week of Slurm jobs, some late, some twice, and one row damaged...")
         for site, runs in sites.items():
             _report(Publisher(cluster, site), runs, damaged=site == "river")
+        say("An HTCondor pool reports pilots that split, vanish and return, and its collector is down at times...")
+        _report_pool(Publisher(cluster, "grid"), pilots, first_day)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         with Supervisor(stages_of(settings), config, broker) as supervisor:
             supervisor.run(
@@ -62,7 +86,7 @@ def run(settings: Settings, config: Path, stop: threading.Event, say: Callable[[
                 raise CoretallyError("the demo was stopped" if stop.is_set() else "the pipeline did not catch up")
         for account in source_accounts(cluster):
             say(f"  {account.topic}: {account.counts}")
-    return _verify(settings, [run for runs in sites.values() for run in runs])
+    return _verify(settings, [run for runs in sites.values() for run in runs], pilots)
 
 
 def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) -> None:
@@ -79,23 +103,41 @@ def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) ->
         poll.finish()
 
 
+def _report_pool(publisher: Publisher, pilots: list[pool.SimulatedPilot], first_day: int) -> None:
+    lines = "".join(json.dumps(snapshot) + "\n" for snapshot in pool.snapshots(pilots, first_day, _DAYS))
+    reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), int(time.time()))
+    for moment, bodies in reader.polls(io.BytesIO(lines.encode()), "polls.jsonl"):
+        poll = publisher.poll(moment)
+        for body in bodies:
+            poll.add(body)
+        poll.finish(wait=False)
+    publisher.flush()
+
+
 def _settled(cluster: Cluster, settings: Settings) -> bool:
     accounts = source_accounts(cluster)
     if any(account.waiting for account in accounts) or not settings.store_path.exists():
         return False
     counts = Counts.total(account.counts for account in accounts)
     with database.reading(settings.store_path) as db:
-        return db.execute("SELECT count(*) FROM usage_versions").fetchall() == [(counts.created + counts.corrected,)]
+        return db.execute("SELECT count(*) FROM usage_versions").fetchall() == [(counts.versions,)]
 
 
-def _verify(settings: Settings, runs: list[SimulatedRun]) -> str:
-    expected = (
-        len(runs),
-        sum(run.core_seconds for run in runs) / 3600,
-        sum(run.gpus * run.wall_seconds for run in runs) / 3600,
-        sum(run.cpu_seconds for run in runs) / 3600,
-    )
+def _verify(settings: Settings, runs: list[SimulatedRun], pilots: list[pool.SimulatedPilot]) -> str:
+    books = [(run.core_seconds, run.gpus * run.wall_seconds, run.cpu_seconds) for run in runs] + [
+        tuple(rate * pilot.wall_seconds for rate in (pilot.cores, pilot.gpus, pilot.jobs * pilot.busy))
+        for pilot in pilots
+    ]
+    expected = (len(books), *(sum(column) / 3600 for column in zip(*books, strict=True)))
     found = report(settings.store_path, [], None, None)[0][: len(expected)]
     if not all(math.isclose(a, b, rel_tol=1e-12) for a, b in zip(found, expected, strict=True)):
         raise CoretallyError(f"the store has {found} runs and core, GPU and CPU hours, but the sites ran {expected}")
-    return f"The store matches the sites' own books: {expected[0]:,} runs and {expected[1]:,.2f} core-hours, each once."
+    with database.reading(settings.store_path) as db:
+        [(splits, returns)] = db.execute("""
+            SELECT count(*) FILTER (partial), count(*) FILTER (NOT partial) - count(DISTINCT job_id)
+            FROM usage_current WHERE kind = 'pilot'
+        """).fetchall()
+    return (
+        f"The store matches the sites' own books: {len(runs):,} runs, {len(pilots)} pilots ({splits} splits, "
+        f"{returns} returns) and {expected[1]:,.2f} core-hours, each once."
+    )

@@ -19,7 +19,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from coretally._config import KafkaSettings
+from coretally._config.kafka import KafkaSettings
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.topics import Topics
 

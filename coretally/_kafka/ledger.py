@@ -17,10 +17,11 @@ from coretally.schemas._columns import SCHEMA_TEXT
 _LIVE = b"live"
 
 
-class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Rules that change records. A worker refuses any that it does not know, rather than ignore them."""
+class RulesInForce(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A release that knows no rules refuses `digest`, rather than meter without them."""
 
     version: int = 1
+    digest: str = ""
 
 
 class Generation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,7 +30,7 @@ class Generation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: int
     number: int
     partitions: int
-    rules: Rules
+    rules: RulesInForce
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,10 @@ def live_generation(cluster: Cluster) -> Generation | None:
     return generation
 
 
+def store_generation(cluster: Cluster, writer: AckedWriter, generation: Generation) -> None:
+    writer.write(cluster.topics.generations, msgspec.json.encode(generation), b"generation/%d" % generation.number)
+
+
 def open_ledger(cluster: Cluster) -> Ledger:
     """Create whatever central topic is missing. Safe to call from many stages at once."""
     names = cluster.topics
@@ -69,8 +74,8 @@ def open_ledger(cluster: Cluster) -> Ledger:
     if FINGERPRINT not in published_schemas(cluster):
         writer.write(names.schemas, SCHEMA_TEXT.encode(), FINGERPRINT.encode())
     if (generation := live_generation(cluster)) is None:
-        generation = Generation(format=1, number=1, partitions=usage.partitions, rules=Rules())
-        writer.write(names.generations, msgspec.json.encode(generation), b"generation/1")
+        generation = Generation(format=1, number=1, partitions=usage.partitions, rules=RulesInForce())
+        store_generation(cluster, writer, generation)
         writer.write(names.generations, b"1", _LIVE)
     writer.flush()
 

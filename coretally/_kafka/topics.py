@@ -44,6 +44,10 @@ class Topics:
     def generations(self) -> str:
         return f"{self.prefix}.generations"
 
+    @property
+    def gratia(self) -> str:
+        return f"{self.prefix}.gratia"
+
     def sink_group(self, name: str) -> str:
         return f"{self.prefix}.sink.{name}"
 

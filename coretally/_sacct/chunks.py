@@ -12,7 +12,7 @@ from coretally._errors import BadDataError, InputError
 from coretally._sacct.fields import id_column_of, job_of_step
 from coretally._sacct.framing import Framed
 from coretally._sacct.layout import Layout
-from coretally.schemas._raw import CLUSTER_PATTERN, Body, SacctRows, Unreadable
+from coretally.schemas._raw import CLUSTER_PATTERN, SacctBody, SacctRows, Unreadable
 
 CHUNK_CHARS = 512 << 10
 CHUNK_ROWS = 2000
@@ -29,7 +29,7 @@ class _Filling:
 class Chunker:
     """Keeps one open chunk for each cluster. `new_body` makes an empty one."""
 
-    def __init__(self, new_body: Callable[[str], Body], default_cluster: str) -> None:
+    def __init__(self, new_body: Callable[[str], SacctBody], default_cluster: str) -> None:
         self._new_body, self._default_cluster = new_body, default_cluster
         self._open: dict[str, _Filling] = {}
         self._unreadable: list[Unreadable] = []
@@ -52,28 +52,28 @@ class Chunker:
         self._latest = cluster
         return self._open[cluster]
 
-    def set_aside(self, row: Unreadable) -> Iterator[Body]:
+    def set_aside(self, row: Unreadable) -> Iterator[SacctBody]:
         """An unreadable row names no cluster, so it travels with the rows around it."""
         self._unreadable.append(row)
         if len(self._unreadable) * 10 >= CHUNK_ROWS:
             yield self._with_unreadable(self._new_body(self._latest))
 
-    def cut(self, filling: _Filling) -> Body:
+    def cut(self, filling: _Filling) -> SacctBody:
         body = filling.body
         filling.body, filling.size = self._new_body(body.cluster), 0
         return self._with_unreadable(body)
 
-    def finish(self) -> Iterator[Body]:
+    def finish(self) -> Iterator[SacctBody]:
         yield from (self.cut(filling) for filling in self._open.values() if filling.body.rows)
         if self._unreadable:
             yield self._with_unreadable(self._new_body(self._latest))
 
-    def _with_unreadable(self, body: Body) -> Body:
+    def _with_unreadable(self, body: SacctBody) -> SacctBody:
         body.unreadable, self._unreadable = self._unreadable, []
         return body
 
 
-def chunk_rows(framed: Iterable[Framed], *, cluster: str, file: str | None, zone: str | None) -> Iterator[Body]:
+def chunk_rows(framed: Iterable[Framed], *, cluster: str, file: str | None, zone: str | None) -> Iterator[SacctBody]:
     """`framed` starts with a Layout. `cluster` is for rows that name none, and may be empty."""
     items = iter(framed)
     layout = next(items)
@@ -96,7 +96,7 @@ class _SameLayout:
             cluster,
         )
 
-    def chunks(self, items: Iterator[Framed]) -> Iterator[Body]:
+    def chunks(self, items: Iterator[Framed]) -> Iterator[SacctBody]:
         layout, chunker = self._layout, self._chunker
         columns = layout.published_columns
         project = itemgetter(*columns) if len(columns) > 1 else lambda cells: (cells[columns[0]],)
@@ -125,7 +125,7 @@ class _SameLayout:
             filling.size += size
         yield from chunker.finish()
 
-    def _cut_before(self, identifier: str, filling: _Filling) -> Iterator[Body]:
+    def _cut_before(self, identifier: str, filling: _Filling) -> Iterator[SacctBody]:
         previous = filling.body.rows[-1][self._id_cell]
         another_job = job_of_step(identifier) is None and identifier != (job_of_step(previous) or previous)
         if another_job or filling.size >= _JOB_LIMIT_CHARS:
@@ -135,7 +135,7 @@ class _SameLayout:
             yield body
 
 
-def halves(body: Body) -> tuple[Body, Body]:
+def halves(body: SacctBody) -> tuple[SacctBody, SacctBody]:
     """Shrink a chunk that is too large for a message, so that doing this again and again comes to an end.
 
     It is cut between jobs if it holds several, then between steps. A row that is still too large is set aside.

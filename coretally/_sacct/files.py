@@ -16,8 +16,8 @@ from coretally._sacct.framing import Framer
 from coretally._sacct.json_jobs import chunk_json
 from coretally._sacct.layout import USUAL_DELIMITERS, Layout, find_header
 from coretally._sacct.lines import read_lines, split_lines
-from coretally._sacct.text import open_text
-from coretally.schemas._raw import Body, SacctRows, Unreadable
+from coretally._text import open_text
+from coretally.schemas._raw import SacctBody, SacctRows, Unreadable
 
 _SAMPLE_LINES = 100
 _UNTERMINATED = "the last line has no line end, which sacct always prints; if the file was cut, so is its last value"
@@ -32,7 +32,9 @@ class ReadOptions:
     delimiter: str | None = None
 
 
-def read_file(stream: BinaryIO, name: str, options: ReadOptions, warn: Callable[[int, str], None]) -> Iterator[Body]:
+def read_file(
+    stream: BinaryIO, name: str, options: ReadOptions, warn: Callable[[int, str], None]
+) -> Iterator[SacctBody]:
     """Raises InputError where the file as a whole cannot be read; what was yielded before that is sound."""
     try:
         text, start = open_text(stream)
@@ -48,7 +50,7 @@ def read_file(stream: BinaryIO, name: str, options: ReadOptions, warn: Callable[
 
 def _read_text(
     lines: Iterator[str], name: str, options: ReadOptions, warn: Callable[[int, str], None]
-) -> Iterator[Body]:
+) -> Iterator[SacctBody]:
     blanks = 0
     for opening in lines:
         if opening.strip():
@@ -115,7 +117,7 @@ def _reads_most(layout: Layout, lines: list[str]) -> bool:
     return exact > 0 or longer == len(lines) == 1
 
 
-def _require_zone(body: Body) -> None:
+def _require_zone(body: SacctBody) -> None:
     if not isinstance(body, SacctRows) or body.zone:
         return
     columns = [i for i, name in enumerate(body.fields) if name in ("Submit", "Start", "End")]

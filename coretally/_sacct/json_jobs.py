@@ -10,7 +10,7 @@ import msgspec
 from coretally._errors import BadDataError, InputError
 from coretally._sacct.chunks import CHUNK_CHARS, Chunker
 from coretally._sacct.lines import FIELD_LIMIT_CHARS
-from coretally.schemas._raw import Body, SacctJson, Unreadable
+from coretally.schemas._raw import SacctBody, SacctJson, Unreadable
 
 JOB_LIMIT_BYTES = 256 << 20  # about 25,000 steps, as sacct indents them
 _KEPT_LIMIT_BYTES = 12 << 20
@@ -57,7 +57,7 @@ class _Bounded:
         return self._stream.read(size).encode()
 
 
-def chunk_json(stream: TextIO, head: str, *, cluster: str, file: str) -> Iterator[Body]:
+def chunk_json(stream: TextIO, head: str, *, cluster: str, file: str) -> Iterator[SacctBody]:
     """`head` is the start of the same text, used to explain a document that lists no job."""
     chunker = Chunker(lambda name: SacctJson([], cluster=name, file=file, lines=[], unreadable=[]), cluster)
     bounded, number = _Bounded(stream), 0

@@ -15,7 +15,7 @@ from google.cloud import bigquery
 from google.cloud.bigquery_storage_v1.services.big_query_write.transports import BigQueryWriteGrpcTransport
 from google.oauth2 import service_account
 
-from coretally._config import BigQuerySettings
+from coretally._config.sinks import BigQuerySettings
 from coretally._errors import SetupError, TransientError
 
 _SCOPES = ["https://www.googleapis.com/auth/bigquery"]

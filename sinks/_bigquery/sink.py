@@ -16,7 +16,7 @@ import msgspec
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 
-from coretally._config import BigQuerySettings
+from coretally._config.sinks import BigQuerySettings
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.ledger import open_ledger

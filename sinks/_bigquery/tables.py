@@ -5,7 +5,7 @@ import re
 from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
-from coretally._config import JobView
+from coretally._config.sinks import JobView
 from coretally._errors import SetupError
 from coretally.schemas._columns import current_records_sql
 from coretally.sinks._bigquery.clients import Clients, rest_errors

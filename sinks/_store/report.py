@@ -8,10 +8,10 @@ from typing import Any
 from coretally._errors import SetupError
 from coretally.sinks._store import database
 
-LABELS = ("site", "source", "vo", "project", "group", "user", "queue", "state")
+LABELS = ("site", "source", "kind", "vo", "project", "group", "user", "queue", "state")
 PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 GROUPS = (*LABELS, *PERIODS)
-TOTALS = ("jobs", "core_hours", "gpu_hours", "cpu_hours", "cpu_efficiency", "cpu_known")
+TOTALS = ("jobs", "core_hours", "gpu_hours", "cpu_hours", "cpu_efficiency", "cpu_known", "idle_core_hours")
 
 _FOREVER = 1 << 40
 
@@ -19,7 +19,8 @@ _FOREVER = 1 << 40
 def report(path: Path, by: Sequence[str], start: datetime | None, end: datetime | None) -> list[tuple[Any, ...]]:
     """One row of `by` and TOTALS for each group, from `start` up to but not including `end`.
 
-    A job is counted in the period in which it ended. Efficiency is CPU time over the core time of those runs
+    A job is counted in the period in which it ended, and a pilot that came back only at its first end.
+    Efficiency is CPU time over the core time of those runs
     whose CPU time is known, and `cpu_known` is their share of all core time.
     """
     if unknown := [name for name in by if name not in GROUPS]:
@@ -34,7 +35,9 @@ def report(path: Path, by: Sequence[str], start: datetime | None, end: datetime 
         pieces = "SELECT *, $start AS lo, $end AS hi FROM runs"
     query = f"""
         WITH runs AS (
-            SELECT *, epoch(end_time)::BIGINT AS ended, least(epoch(start_time)::BIGINT, ended) AS began
+            SELECT *, epoch(end_time)::BIGINT AS ended, least(epoch(start_time)::BIGINT, ended) AS began,
+                list_contains(attributes, {{'key': 'resumed', 'value': 'true'}}) AS resumed,
+                try_cast([a.value FOR a IN attributes IF a.key = 'idle_core_seconds'][1] AS DOUBLE) AS idle
             FROM usage_current WHERE NOT billed_elsewhere AND ended >= $start AND began < $end
         ), pieces AS (
             SELECT *, ended >= lo AND ended < hi AS ends_here,
@@ -44,12 +47,13 @@ def report(path: Path, by: Sequence[str], start: datetime | None, end: datetime 
             FROM ({pieces})
         )
         SELECT {"".join(f"{key}, " for key in keys)}
-            count(*) FILTER (ends_here AND NOT partial),
+            count(*) FILTER (ends_here AND NOT partial AND NOT resumed),
             fsum(core_seconds * share) / 3600,
             fsum(gpu_seconds * share) / 3600,
             fsum(cpu_seconds * share) / 3600,
             fsum(cpu_seconds * share) / nullif(fsum(measured * share), 0),
-            fsum(measured * share) / nullif(fsum(core_seconds * share), 0)
+            fsum(measured * share) / nullif(fsum(core_seconds * share), 0),
+            fsum(idle * share) / 3600
         FROM pieces WHERE share > 0 OR ends_here
         GROUP BY ALL HAVING count(*) > 0 ORDER BY ALL
     """

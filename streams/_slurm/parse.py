@@ -7,7 +7,7 @@ from operator import itemgetter
 from coretally._errors import BadDataError
 from coretally._sacct.fields import OPEN_STATES, id_column_of, job_of_step
 from coretally.schemas._accounts import TEXT_LIMIT_CHARS
-from coretally.schemas._raw import Body, SacctJson, SacctRows, Unreadable
+from coretally.schemas._raw import SacctBody, SacctJson, SacctRows, Unreadable
 from coretally.streams._slurm import from_json, job, steps
 from coretally.streams._slurm.run import Observation
 from coretally.streams._slurm.steps import Step
@@ -34,12 +34,12 @@ class Parsed:
     non_final: int = 0
 
 
-def missing_columns(body: Body) -> list[str]:
+def missing_columns(body: SacctBody) -> list[str]:
     fields = body.fields if isinstance(body, SacctRows) else from_json.FIELDS
     return [group[0] for group in _NEEDED if not any(name in fields for name in group)]
 
 
-def parse(body: Body, reporter: str, *, ledger: bool = True) -> Parsed:
+def parse(body: SacctBody, reporter: str, *, ledger: bool = True) -> Parsed:
     """Raises BadDataError if the chunk as a whole cannot be used. For `ledger`, see JobReader."""
     if len(body.lines) != len(body.rows):
         raise BadDataError("the chunk does not give a line for each row")
@@ -70,7 +70,7 @@ class _Job:
 
 class _Table:
     def __init__(
-        self, body: Body, reporter: str, fields: Sequence[str], zone: str | None, ledger: bool, into: Parsed
+        self, body: SacctBody, reporter: str, fields: Sequence[str], zone: str | None, ledger: bool, into: Parsed
     ) -> None:
         def cells(*names: str) -> Callable[[Row], Row]:
             """Picks from a row with "" appended, which stands for each column that is absent."""

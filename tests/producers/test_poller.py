@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from coretally._config import SlurmSettings
+from coretally._config.sources import SlurmSettings
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.writing import AckedWriter
 from coretally.producers._cursor import Cursor

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from coretally._config import SlurmSettings
+from coretally._config.sources import SlurmSettings
 from coretally._errors import SetupError
 from coretally._sacct.fields import GOOD_COMMAND
 from coretally.producers._slurm_tools import SlurmTools

@@ -85,7 +85,7 @@ def test_totals_count_only_what_is_current_and_billed_here(report):
         record(4),
         record(4, revision=2, change="retracted"),
     ]
-    figures = {"jobs": 1, "core_hours": 2, "gpu_hours": 1, "cpu_known": 1}
+    figures = {"jobs": 1, "core_hours": 2, "gpu_hours": 1, "cpu_known": 1, "idle_core_hours": None}
     assert report(records, "--by", "site,user,project,day").rows == [
         {
             "site": "uni",

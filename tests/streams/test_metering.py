@@ -9,38 +9,11 @@ from hypothesis import strategies as st
 
 from coretally.schemas import _avro
 from coretally.schemas._accounts import Counts
-from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.schemas._raw import Chunk, encode_chunk
-from coretally.streams._batch import BATCH
-from coretally.streams._metering import apply
-from coretally.streams._routing import RawTopic, route
+from coretally.streams._routing import RawTopic
 from tests.support.chunks import TOPIC, body_of, chunk
+from tests.support.meters import Meters
 from tests.support.samples import CAPTURES, T0, job, sacct, step
-
-
-class Meters:
-    def __init__(self, partitions=3, topic=TOPIC, finish=lambda record: record):
-        self.tables, self.topic, self.finish = [{} for _ in range(partitions)], topic, finish
-        self.records, self.rejects, self.progress, self.offset = [], [], {}, 0
-
-    def feed(self, *messages):
-        for message in messages:
-            for partition, value in route(self.topic, self.offset, T0 + 1000, message, len(self.tables)):
-                assert len(value) <= MESSAGE_LIMIT_BYTES
-                if out := apply(self.tables[partition], BATCH.unpack(value), 1, self.finish):
-                    self.records += out.records
-                    self.rejects += out.rejects
-                    self.progress[partition] = out.progress
-            self.offset += 1
-        return self
-
-    @property
-    def counts(self):
-        return Counts.total(progress.counts for progress in self.progress.values())
-
-    @property
-    def complete(self):
-        return [progress.last_complete_poll for progress in self.progress.values()]
 
 
 def test_every_row_is_counted_once():
@@ -118,7 +91,7 @@ def test_an_exception_rejects_one_observation_and_leaves_it_unbilled():
     meters = Meters(finish=finish).feed(chunk(job(1), job(2), job(3)))
     assert sorted(record.job_id for record in meters.records) == ["1", "3"]
     assert [(reject.stage, "ZeroDivisionError" in reject.reason) for reject in meters.rejects] == [("meter", True)]
-    meters.finish = lambda record: record
+    meters.meter = Meters().meter
     assert meters.feed(chunk(job(2))).records[-1].change == "created"
 
 

@@ -222,10 +222,11 @@ def test_rules_that_this_release_does_not_know_are_refused(rig):
 
 def test_meters_see_an_ordinary_table(rig):
     store = rig.store()
-    store.write({b"a": b"1", b"b": b"2"}, Checkpoint("id", 1, 0))
+    store.write({b"/a": b"0", b"/k/a": b"1", b"/k/b": b"2", b"/k/c": b"3", b"/l": b"4"}, Checkpoint("id", 1, 0))
     table = Overlay(store)
-    table[b"c"] = b"3"
-    del table[b"a"]
-    assert (dict(table), len(table), b"a" in table, store.get(b"a")) == ({b"b": b"2", b"c": b"3"}, 2, False, b"1")
+    table[b"/k/c"], table[b"/k/d"], table[b"/m"] = b"5", b"6", b"7"
+    del table[b"/k/a"]
+    expected = [(b"/k/b", b"2"), (b"/k/c", b"5"), (b"/k/d", b"6")]
+    assert (sorted(table.under(b"/k/")), table.get(b"/k/a"), store.get(b"/k/a")) == (expected, None, b"1")
     store.write(table.changes, Checkpoint("id", 2, 0))
-    assert dict(Overlay(store)) == {b"b": b"2", b"c": b"3"}
+    assert sorted(Overlay(store).under(b"/k/")) == expected

@@ -8,7 +8,7 @@ import uuid
 from google.api_core.exceptions import NotFound
 
 from coretally._broker.server import free_port
-from coretally._config import BigQuerySettings
+from coretally._config.sinks import BigQuerySettings
 from coretally._processes import end, spawn
 from coretally.sinks._bigquery.clients import connect
 from tests.support.samples import ROOT, as_json

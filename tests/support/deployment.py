@@ -14,6 +14,7 @@ import tomli_w
 
 from coretally import _config
 from coretally._broker.server import LocalBroker
+from coretally._config.values import utc_moment
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger, source_accounts
 from coretally._kafka.reading import read_all
@@ -150,4 +151,4 @@ class Deployment:
 
 
 def _with_times(row):
-    return {k: _config.utc_moment(v) if k.endswith("_time") and v else v for k, v in row.items()}
+    return {k: utc_moment(v) if k.endswith("_time") and v else v for k, v in row.items()}

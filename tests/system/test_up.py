@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from coretally._broker import jars
-from coretally._config import BrokerSettings
+from coretally._config.kafka import BrokerSettings
 from coretally._errors import CoretallyError, SetupError
 from tests.support.deployment import CORETALLY
 from tests.support.samples import CAPTURES, comparable, job, sacct

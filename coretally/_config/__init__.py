@@ -1,0 +1,114 @@
+"""Settings: `coretally.toml`, overridden by `CORETALLY_*` variables. Secrets are named by file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import platformdirs
+from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from coretally._config.kafka import BrokerSettings, KafkaSettings
+from coretally._config.rules import RuleSettings
+from coretally._config.sinks import Sinks
+from coretally._config.sources import PoolSettings, SlurmSettings
+from coretally._config.values import Cluster, Name
+from coretally._errors import SetupError
+from coretally.schemas._raw import source_of
+
+DEFAULT_FILE = Path("coretally.toml")
+FILE_VARIABLE = "CORETALLY_CONFIG"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CORETALLY_", env_nested_delimiter="__", extra="forbid", coerce_numbers_to_str=True
+    )
+
+    version: Literal[1] = 1
+    site: Name = "local"
+    central: bool = True
+    state_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("coretally"))
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+    kafka: KafkaSettings = Field(default_factory=KafkaSettings)
+    broker: BrokerSettings = Field(default_factory=BrokerSettings)
+    slurm: dict[Cluster, SlurmSettings] = {}
+    htcondor: dict[Name, PoolSettings] = {}
+    rules: RuleSettings = Field(default_factory=RuleSettings)
+    sinks: Sinks = Field(default_factory=Sinks)
+
+    @model_validator(mode="after")
+    def _sources_differ(self) -> Self:
+        if shared := set(map(source_of, self.slurm)) & set(self.htcondor):
+            raise ValueError(f"a Slurm cluster and an HTCondor pool are both named {min(shared)}; rename the pool")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings  # the file's values are passed to __init__
+
+    @property
+    def sources(self) -> list[str]:
+        return [*map(source_of, self.slurm), *self.htcondor]
+
+    @property
+    def store_path(self) -> Path:
+        return (self.sinks.store and self.sinks.store.path) or self.state_dir / "store.duckdb"
+
+
+def config_file(given: Path | None = None) -> Path | None:
+    """The file named on the command line or in the environment, else `./coretally.toml` if it exists."""
+    if named := given or os.environ.get(FILE_VARIABLE):
+        return Path(named).absolute()
+    return DEFAULT_FILE.absolute() if DEFAULT_FILE.exists() else None
+
+
+def load(path: Path | None) -> Settings:
+    """Relative paths in the settings start from the file's folder."""
+    values: dict[str, Any] = {}
+    try:
+        if path:
+            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SetupError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    if reserved := [key for key in values if key.startswith("_")]:
+        raise SetupError(f"{path}: {reserved[0]}: no such setting")
+    settings = validated(values, str(path or "the environment"))
+    _anchor_paths(settings, path.parent if path else Path.cwd())
+    return settings
+
+
+def validated(values: dict[str, Any], origin: str) -> Settings:
+    try:
+        return Settings(**values)
+    except SettingsError as error:
+        raise SetupError(f"a CORETALLY_ variable is wrong: {error}") from None
+    except ValidationError as error:  # its own text would repeat the values, which may be secret
+        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
+        raise SetupError(f"wrong settings in {origin} or a CORETALLY_ variable:{problems}") from None
+
+
+def _describe(problem: Any) -> str:
+    where = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    message = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+    return f"{where}: " * bool(where) + message.removeprefix("Value error, ")
+
+
+def _anchor_paths(section: BaseModel, base: Path) -> None:
+    for name, value in section:
+        if isinstance(value, Path):
+            setattr(section, name, base / value.expanduser())
+        for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+            if isinstance(inner, BaseModel):
+                _anchor_paths(inner, base)

@@ -1,0 +1,91 @@
+"""Settings that change records, and their translation into the rules that are stored in Kafka."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from coretally._config.values import Seconds, Section
+from coretally._config.vo_map import read_vo_map
+from coretally.schemas._rules import MapRule, PilotRules, Rules
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Text = Annotated[str, Field(min_length=1, max_length=200)]
+Patterns = Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1)]
+Span = Annotated[Seconds, Field(ge=1, le=100 * 365 * 86400)]
+_USUAL = PilotRules()
+
+
+class PilotSettings(Section):
+    close_after: Span = _USUAL.close_after
+    give_up_after: Span = _USUAL.give_up_after
+    split_after: Span = _USUAL.split_after
+    split_at_midnight: bool = _USUAL.split_at_midnight
+    sample_reach: Span = _USUAL.sample_reach
+    max_age: Span = _USUAL.max_age
+    clock_tolerance: Span = _USUAL.clock_tolerance
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.give_up_after < self.close_after:
+            raise ValueError("give_up_after must be at least close_after")
+        return self
+
+
+class When(Section):
+    kind: Annotated[list[Literal["job", "pilot", "task"]], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    reporter: Patterns | None = None
+    site: Patterns | None = None
+    source: Patterns | None = None
+    queue: Patterns | None = None
+    user: Patterns | None = None
+    group: Patterns | None = None
+    account: Patterns | None = None
+
+
+class MapSettings(Section):
+    when: When = Field(default_factory=When)
+    vo: Text | None = None
+    vo_map_file: Path | None = None
+    vo_from_group: bool = False
+    project: Text | None = None
+    user: Text | None = None
+    billed_elsewhere: bool | None = None
+
+    @model_validator(mode="after")
+    def _does_one_clear_thing(self) -> Self:
+        ways = sum(map(bool, (self.vo, self.vo_map_file, self.vo_from_group)))
+        if ways > 1:
+            raise ValueError("set only one of vo, vo_map_file and vo_from_group in a rule")
+        if not (ways or self.project or self.user) and self.billed_elsewhere is None:
+            raise ValueError("the rule sets nothing; conditions go in `when`")
+        if self.billed_elsewhere and not self.when.kind:
+            raise ValueError("billed_elsewhere needs when.kind, or it could also mark the jobs that carry the charge")
+        return self
+
+    def stored(self) -> MapRule:
+        return MapRule(
+            when={name: tuple(patterns) for name, patterns in self.when if patterns},
+            vo=self.vo,
+            vo_of_user=read_vo_map(self.vo_map_file) if self.vo_map_file else {},
+            vo_from_group=self.vo_from_group,
+            project=self.project,
+            user=self.user,
+            billed_elsewhere=self.billed_elsewhere,
+        )
+
+
+class RuleSettings(Section):
+    pilots: PilotSettings = Field(default_factory=PilotSettings)
+    map: list[MapSettings] = []
+
+    def stored(self) -> Rules:
+        """Reads the map files."""
+        pilots: dict[str, Any] = {
+            name: value if isinstance(value, bool) else round(value) for name, value in self.pilots
+        }
+        return Rules(PilotRules(**pilots), tuple(rule.stored() for rule in self.map))

@@ -1,0 +1,53 @@
+"""The kinds of value that settings take."""
+
+import re
+from datetime import UTC, date, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from coretally.schemas._raw import CLUSTER_PATTERN, NAME_PATTERN
+
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, str):
+        if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", value.strip())):
+            raise ValueError('give a duration such as "30s", "5m", "2h" or "7d"')
+        return float(match[1]) * _SECONDS_IN[match[2] or "s"]
+    return value
+
+
+def utc_moment(value: Any) -> Any:
+    """A date or time, in UTC unless it states an offset."""
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            raise ValueError("give a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z") from None
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)
+    return datetime(value.year, value.month, value.day, tzinfo=UTC) if isinstance(value, date) else value
+
+
+def matching(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
+Period = Annotated[Seconds, Field(gt=0)]
+Name = Annotated[str, matching(NAME_PATTERN, "use up to 64 lower-case letters, digits and hyphens")]
+Cluster = Annotated[str, matching(CLUSTER_PATTERN, "give the cluster's name in Slurm"), AfterValidator(str.lower)]
+SqlName = Annotated[str, matching(r"[A-Za-z0-9_]{1,200}", "use letters, digits and underscores")]
+Address = Annotated[str, matching(r"[\w.\[\]:-]+:\d+( *, *[\w.\[\]:-]+:\d+)*", "give host:port")]
+Moment = Annotated[datetime, BeforeValidator(utc_moment)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)

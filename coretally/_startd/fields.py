@@ -1,0 +1,42 @@
+"""Which ads are wanted, and which of their attributes are published. All others stay at the site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+FIELDS = (
+    "Name", "DaemonStartTime", "SlotType", "SlotID", "MyAddress", "LastHeardFrom", "MyCurrentTime", "State",
+    "Cpus", "TotalSlotCpus", "TotalSlotGPUs", "TotalSlotMemory", "CPUsUsage", "MemoryUsage", "ResidentSetSize",
+    "ChildName", "Machine", "GLIDEIN_ResourceName", "GLIDEIN_Site",
+)  # fmt: skip
+OSG_MARK = "IsOsgVoContainer"
+MOST_EXTRAS = 50
+
+# An expression, as `condor_status -json` writes one. This is MemoryUsage unless a site has redefined it.
+USUAL_MEMORY = "/Expr(((ResidentSetSize + 1023) / 1024))/"
+EXPRESSION = "/Expr("
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    any_records: bool = False
+    static_slots: bool = False
+    constraint: str | None = None
+    attributes: Sequence[str] = ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        spellings = {name.lower(): name for name in reversed((*FIELDS, *self.attributes))}
+        return (*FIELDS, *sorted(set(spellings.values()) - set(FIELDS)))
+
+    @property
+    def needs_mark(self) -> bool:
+        return not (self.any_records or self.constraint)
+
+    @property
+    def expression(self) -> str:
+        """What a collector is asked."""
+        clauses = (
+            None if self.static_slots else 'SlotType != "Static"',
+            f"{OSG_MARK} =?= True" if self.needs_mark else self.constraint and f"({self.constraint})",
+        )
+        return " && ".join(filter(None, clauses)) or "True"

@@ -1,0 +1,57 @@
+"""Read `condor_status -long`: a line `Name = value` for each attribute, and a blank line after each ad."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from coretally._startd.fields import EXPRESSION
+
+ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=(.*)")
+_STRING = re.compile(r'"((?:\\"|[^"])*)"')
+_STRINGS = re.compile(rf"\{{\s*(?:{_STRING.pattern}\s*,?\s*)*\}}")
+_INTEGER = re.compile(r"-?\d{1,18}")
+_REAL = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
+_WORDS = {"true": True, "false": False, "undefined": None}
+
+
+def read_ads(
+    lines: Iterable[str], wanted: Collection[str], set_aside: Callable[[int, str], None]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each ad's first line and its `wanted` attributes, under names in lower case."""
+    ad: dict[str, Any] = {}
+    first, fault = 0, None
+    for number, line in enumerate(_ended(lines), 1):
+        if not line.strip():
+            if fault:
+                set_aside(first, fault)
+            elif first:
+                yield first, ad
+            ad, first, fault = {}, 0, None
+            continue
+        first = first or number
+        if not line.endswith("\n"):
+            fault = "the file ends in the middle of a line"
+        elif not (match := ASSIGNMENT.match(line)):
+            fault = fault or f"line {number} is not an attribute and its value"
+        elif (name := match[1].lower()) in ad:
+            fault = fault or f"line {number} gives {match[1]} again; a blank line between two ads is missing"
+        elif name in wanted:
+            ad[name] = _value(match[2].strip())
+
+
+def _ended(lines: Iterable[str]) -> Iterator[str]:
+    yield from lines
+    yield ""
+
+
+def _value(text: str) -> Any:
+    """As `-json` would give it. In this form a backslash escapes nothing but a quote."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if match := _STRING.fullmatch(text):
+        return match[1].replace('\\"', '"')
+    if _REAL.fullmatch(text):
+        return float(text)
+    if "\\" not in text and _STRINGS.fullmatch(text):
+        return _STRING.findall(text)
+    return _WORDS.get(text.lower(), f"{EXPRESSION}{text})/")

@@ -1,0 +1,112 @@
+"""Gather one poll's ads into chunks that each hold whole pilots, and only published attributes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from coretally._startd.fields import OSG_MARK, Selection
+from coretally.schemas._raw import StartdAds, Unreadable
+
+Ad = Mapping[str, Any]
+_Entry = tuple[tuple[Any, ...], int, int]  # the row, its collector and its line
+
+CHUNK_ROWS = 4000
+_CHUNK_BYTES = 4 << 20  # before compression
+_encode = msgspec.msgpack.Encoder().encode
+_UNENCODABLE = (OverflowError, UnicodeError, RecursionError)
+
+
+class Snapshot:
+    """`empty` says where the ads are from. Give `left_out` to apply the selection here, as no collector has."""
+
+    def __init__(self, empty: StartdAds, selection: Selection, left_out: Counter[str] | None = None) -> None:
+        self._empty = replace(empty, fields=selection.fields)
+        self._selection, self._left_out = selection, left_out
+        self._spellings: dict[tuple[str, ...], tuple[tuple[str, ...], str]] = {}
+        self._startds: dict[tuple[object, object], list[_Entry]] = {}
+        self._unreadable = list(empty.unreadable)
+
+    def add(self, collector: int, ads: Iterable[tuple[int, Ad]]) -> None:
+        """Ads with their lines."""
+        selection, left_out, startds, spellings = self._selection, self._left_out, self._startds, self._spellings
+        needs_mark = selection.needs_mark
+        for line, ad in ads:
+            if type(ad) is not dict:
+                self.set_aside(line, "an ad is not an object")
+                continue
+            names, mark = spellings.get(tuple(ad)) or self._spell(ad)
+            row = tuple(map(ad.get, names))
+            if left_out is not None:
+                if needs_mark and ad.get(mark) is not True:
+                    left_out["unmarked"] += 1
+                    continue
+                if not selection.static_slots and str(row[2]).lower() == "static":
+                    left_out["static"] += 1
+                    continue
+            # A startd's slots share its start time and all of their name after the first @.
+            name, started = row[0], row[1]
+            startd = name.partition("@")[2] if type(name) is str else line, started if type(started) is int else None
+            startds.setdefault(startd, []).append((row, collector, line))
+
+    def _spell(self, ad: Ad) -> tuple[tuple[str, ...], str]:
+        """Attribute names have no case."""
+        own = {name.lower(): name for name in ad}
+        found = tuple(own.get(name.lower(), name) for name in self._empty.fields), own.get(OSG_MARK.lower(), OSG_MARK)
+        self._spellings[tuple(ad)] = found
+        return found
+
+    def set_aside(self, line: int, reason: str) -> None:
+        self._unreadable.append(Unreadable(line, reason, None))
+
+    def bodies(self) -> Iterator[StartdAds]:
+        """At least one, so that a poll with no ads is published too."""
+        groups: list[list[_Entry]] = []
+        rows = 0
+        for group in self._startds.values():
+            if rows >= CHUNK_ROWS:
+                yield from self._fitting(groups)
+                groups, rows = [], 0
+            groups.append(group)
+            rows += len(group)
+        yield from self._fitting(groups)
+        for start in range(0, len(self._unreadable), CHUNK_ROWS):
+            yield replace(self._empty, unreadable=self._unreadable[start : start + CHUNK_ROWS])
+
+    def _fitting(self, groups: list[list[_Entry]]) -> Iterator[StartdAds]:
+        """Sets aside a startd whose ads no message can hold."""
+        entries = [entry for group in groups for entry in group]
+        rows, collectors, lines = map(list, zip(*entries, strict=True)) if entries else ([], [], [])
+        try:
+            size = len(_encode(rows))
+        except _UNENCODABLE:
+            size = None
+        if size is not None and size <= _CHUNK_BYTES:
+            yield replace(self._empty, rows=rows, collectors=collectors, lines=lines, unreadable=[])
+        elif len(groups) > 1:
+            yield from self._fitting(groups[: len(groups) // 2])
+            yield from self._fitting(groups[len(groups) // 2 :])
+        else:
+            for line in lines:
+                self.set_aside(line, "an ad of this startd has a value that is too large")
+
+
+def halves(body: StartdAds) -> tuple[StartdAds, StartdAds]:
+    """Shrink a chunk that is too large for a message. It is cut between startds, and a lone one is set aside."""
+    if body.unreadable:
+        half = len(body.unreadable) // 2
+        return replace(body, unreadable=body.unreadable[:half]), replace(body, unreadable=body.unreadable[half:])
+    startds = [(str(row[0]).partition("@")[2], row[1]) for row in body.rows]
+    cuts = [index for index in range(1, len(startds)) if startds[index] != startds[index - 1]]
+
+    def part(start: int, end: int | None) -> StartdAds:
+        span = slice(start, end)
+        return replace(body, rows=body.rows[span], collectors=body.collectors[span], lines=body.lines[span])
+
+    if not cuts:
+        aside = [Unreadable(line, "this startd's ads are too large for one message", None) for line in body.lines]
+        return part(0, 0), replace(part(0, 0), unreadable=aside)
+    middle = min(cuts, key=lambda index: abs(2 * index - len(startds)))
+    return part(0, middle), part(middle, None)

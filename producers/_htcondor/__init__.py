@@ -1,0 +1,1 @@
+"""Poll the collectors of an HTCondor pool."""

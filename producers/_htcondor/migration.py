@@ -1,0 +1,69 @@
+"""Put osgpilot_meter's state in a pool's raw topic: once, and before any ad."""
+
+from dataclasses import dataclass
+
+from coretally._errors import BadDataError, CoretallyError, SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.reading import read_all
+from coretally.producers._publisher import Publisher
+from coretally.schemas._raw import OsgPilotState, StartdAds, decode_chunk
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What came first in a pool's raw topic."""
+
+    migration: list[OsgPilotState] | None = None  # one that was published whole
+    has_ads: bool = False
+
+
+def history_of(kafka: Cluster, topic: str) -> History:
+    bodies: list[OsgPilotState] = []
+    for messages in read_all(kafka, topic):
+        for message in messages:
+            try:
+                chunk = decode_chunk(message.value() or b"")
+            except BadDataError:
+                continue
+            if isinstance(chunk.body, StartdAds) and chunk.body.rows:
+                return History(has_ads=True)
+            if isinstance(chunk.body, OsgPilotState):
+                bodies = [*bodies[: chunk.index], chunk.body]
+                if chunk.last:
+                    return History(migration=bodies)
+    return History()
+
+
+def require_migration(kafka: Cluster, site: str, pool: str, error: type[CoretallyError]) -> None:
+    if history_of(kafka, kafka.topics.raw(site, pool)).migration is None:
+        raise error(
+            f"the pool {pool} takes no ads until `coretally migrate osgpilot DATA_DB` has been run, or its pilots "
+            "would be billed again. With no old database, replace await_migration by `since`"
+        )
+
+
+def migrate(kafka: Cluster, site: str, bodies: list[OsgPilotState]) -> bool:
+    """False if this very state has been published before."""
+    publisher, pool = Publisher(kafka, site), bodies[0].source
+    history = history_of(kafka, publisher.topic_of(pool)[0])
+    if history.has_ads:
+        raise SetupError(
+            f"the pool {pool} has been polled already, so its pilots are billed from their starts and taking over "
+            "the old probe's would repeat that time. A migration must come before the first poll"
+        )
+    if history.migration:
+        if _rows(history.migration) != _rows(bodies):
+            raise SetupError(
+                f"the pool {pool} has taken over a database that differs from this one. If the old probe has run "
+                "since, stop it now: whatever it sends from then on is a second charge"
+            )
+        return False
+    poll = publisher.poll()
+    for body in bodies:
+        poll.add(body)
+    poll.finish()
+    return True
+
+
+def _rows(bodies: list[OsgPilotState]) -> list[object]:
+    return [row for body in bodies for row in body.rows]

@@ -1,0 +1,44 @@
+"""Rules that change records, as they are stored in Kafka. Defaults are left out, so they can never change."""
+
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Struct
+
+
+class _Stored(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A worker refuses a rule that it does not know, rather than ignore it."""
+
+
+class PilotRules(_Stored, frozen=True):
+    """Durations are seconds."""
+
+    close_after: int = 3600
+    give_up_after: int = 86400
+    split_after: int = 86400
+    split_at_midnight: bool = False
+    sample_reach: int = 3600
+    max_age: int = 365 * 86400
+    clock_tolerance: int = 60
+
+
+class MapRule(_Stored, frozen=True):
+    when: dict[str, tuple[str, ...]] = {}  # shell patterns; each field must match one of its own
+    vo: str | None = None
+    vo_of_user: dict[str, tuple[str, str]] = {}  # a map file: the VO and its reportable spelling
+    vo_from_group: bool = False
+    project: str | None = None
+    user: str | None = None
+    billed_elsewhere: bool | None = None
+
+
+class Rules(_Stored, frozen=True):
+    pilots: PilotRules = PilotRules()
+    map: tuple[MapRule, ...] = ()
+
+    def text(self) -> bytes:
+        return msgspec.json.encode(self, order="deterministic")
+
+    def digest(self) -> str:
+        """Names this set of rules. It is empty for the defaults."""
+        return "" if self == Rules() else blake2b(self.text(), digest_size=8).hexdigest()

@@ -1,0 +1,1 @@
+"""Deliver usage to a Gratia collector, which can neither amend a record nor take one back."""

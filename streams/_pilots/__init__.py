@@ -1,0 +1,1 @@
+"""The accounting rules for HTCondor pilots."""
