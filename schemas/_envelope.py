@@ -29,14 +29,15 @@ class Envelope(Generic[T]):
 
     def unpack(self, data: bytes) -> T:
         start = len(self._header)
-        if not data.startswith(self._label) or len(data) < start:
-            raise BadDataError(f"the message is not {self._what}")
-        if (version := data[start - 1]) > self._version:
-            raise NewerFormatError(
-                f"found {self._what} of format {version}, and this release reads up to {self._version}; "
-                "upgrade coretally"
-            )
+        if data[:start] != self._header:
+            if not data.startswith(self._label) or len(data) < start:
+                raise BadDataError(f"the message is not {self._what}")
+            if (version := data[start - 1]) > self._version:
+                raise NewerFormatError(
+                    f"found {self._what} of format {version}, and this release reads up to {self._version}; "
+                    "upgrade coretally"
+                )
         try:
-            return self._decode(memoryview(data)[start:])
+            return self._decode(data[start:])
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BadDataError(f"the message is not readable as {self._what}: {error}") from error

@@ -15,6 +15,7 @@ class PilotRules(_Stored, frozen=True):
 
     close_after: int = 3600
     give_up_after: int = 86400
+    refill_time: int = 900
     split_after: int = 86400
     split_at_midnight: bool = False
     sample_reach: int = 3600

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
+_SLASH = ord("/")
+
 
 class Table(Protocol):
     """A record's key never starts with a slash. The keys that do are the meters' own."""
@@ -19,21 +21,20 @@ class Table(Protocol):
 
 class MemoryTable:
     def __init__(self, items: Mapping[bytes, bytes] = {}) -> None:
-        self._items = dict(items)
-        self._own = {key for key in items if key.startswith(b"/")}
-        self.get = self._items.get
+        self._records = {key: value for key, value in items.items() if key[0] != _SLASH}
+        self._own = {key: value for key, value in items.items() if key[0] == _SLASH}
+
+    def get(self, key: bytes) -> bytes | None:
+        return (self._own if key[0] == _SLASH else self._records).get(key)
 
     def __setitem__(self, key: bytes, value: bytes) -> None:
-        self._items[key] = value
-        if key.startswith(b"/"):
-            self._own.add(key)
+        (self._own if key[0] == _SLASH else self._records)[key] = value
 
     def __delitem__(self, key: bytes) -> None:
-        del self._items[key]
-        self._own.discard(key)
+        del (self._own if key[0] == _SLASH else self._records)[key]
 
     def under(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        return ((key, self._items[key]) for key in self._own if key.startswith(prefix))
+        return (item for item in self._own.items() if item[0].startswith(prefix))
 
     def items(self) -> dict[bytes, bytes]:
-        return dict(self._items)
+        return self._records | self._own

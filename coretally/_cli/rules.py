@@ -1,6 +1,7 @@
 """`rules`: compare the settings' rules with those in force, and replace them."""
 
 import difflib
+from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
@@ -27,8 +28,9 @@ def rules(
             say("the rules in the settings are in force")
             return
         before = stored_rules(cluster, generation.rules.digest)
-        for line in difflib.unified_diff(_lines(before), _lines(wanted), "in force", "settings", lineterm=""):
-            print(printable(line))
+        for line in difflib.unified_diff(_lines(before), _lines(wanted), "in force", "settings", n=0, lineterm=""):
+            if not line.startswith("@@"):
+                print(printable(line))
         if not apply:
             say("they differ; --apply puts the settings' rules in force")
             raise typer.Exit(1)
@@ -37,4 +39,15 @@ def rules(
 
 
 def _lines(rules: Rules) -> list[str]:
-    return msgspec.json.format(rules.text()).decode().split("\n")
+    return list(_flattened("rules", msgspec.json.decode(rules.text())))
+
+
+def _flattened(name: str, value: object) -> Iterator[str]:
+    """A line for each value that is not a default, and so for each user of a map file."""
+    if isinstance(value, list) and name == "rules.map":
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flattened(f"{name}.{key}", inner)
+    else:
+        yield f"{name} = {msgspec.json.encode(value).decode()}"

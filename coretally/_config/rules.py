@@ -23,6 +23,7 @@ _USUAL = PilotRules()
 class PilotSettings(Section):
     close_after: Span = _USUAL.close_after
     give_up_after: Span = _USUAL.give_up_after
+    refill_time: Span = _USUAL.refill_time
     split_after: Span = _USUAL.split_after
     split_at_midnight: bool = _USUAL.split_at_midnight
     sample_reach: Span = _USUAL.sample_reach

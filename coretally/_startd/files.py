@@ -6,6 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import msgspec
@@ -14,7 +15,8 @@ from msgspec.structs import replace
 from coretally._errors import InputError
 from coretally._startd import long_form
 from coretally._startd.fields import OSG_MARK, Selection
-from coretally._startd.snapshot import Ad, Snapshot
+from coretally._startd.rows import Ad
+from coretally._startd.snapshot import Snapshot
 from coretally._text import open_text
 from coretally.schemas._raw import StartdAds, Unreadable
 
@@ -24,7 +26,7 @@ _BLANKS = re.compile(r"\s*")
 
 class _Line(msgspec.Struct):
     time: float
-    ads: list[Any] | None = None
+    ads: list[msgspec.Raw] | None = None
     unreachable: bool = False
 
 
@@ -82,7 +84,7 @@ class Reader:
                 continue
             partly = replace(empty, silent=["another"]) if poll.ads else failed
             snapshot = Snapshot(partly if poll.unreachable else empty, self.selection, self.left_out)
-            snapshot.add(0, ((number, ad) for ad in poll.ads or ()))
+            snapshot.add(0, zip(repeat(number), poll.ads or ()))
             yield FilePoll(int(poll.time), snapshot.bodies())
 
     def _json_lists(self, text: str, empty: StartdAds) -> Iterator[FilePoll]:

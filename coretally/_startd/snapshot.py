@@ -1,22 +1,24 @@
 """Gather one poll's ads into chunks that each hold whole pilots, and only published attributes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from coretally._errors import BadDataError
 from coretally._startd.fields import OSG_MARK, Selection
+from coretally._startd.rows import Ad, RowReader
 from coretally.schemas._raw import StartdAds, Unreadable
 
-Ad = Mapping[str, Any]
 _Entry = tuple[tuple[Any, ...], int, int]  # the row, its collector and its line
 
 CHUNK_ROWS = 4000
 _CHUNK_BYTES = 4 << 20  # before compression
 _encode = msgspec.msgpack.Encoder().encode
 _UNENCODABLE = (OverflowError, UnicodeError, RecursionError)
+_STATIC = ("Static", "static", "STATIC")
 
 
 class Snapshot:
@@ -25,38 +27,33 @@ class Snapshot:
     def __init__(self, empty: StartdAds, selection: Selection, left_out: Counter[str] | None = None) -> None:
         self._empty = replace(empty, fields=selection.fields)
         self._selection, self._left_out = selection, left_out
-        self._spellings: dict[tuple[str, ...], tuple[tuple[str, ...], str]] = {}
-        self._startds: dict[tuple[object, object], list[_Entry]] = {}
+        names = self._empty.fields
+        self._mark = next((n for n, name in enumerate(names) if name.lower() == OSG_MARK.lower()), len(names))
+        self._reader = RowReader((*names, OSG_MARK) if self._mark == len(names) else names)
+        self._startds: dict[str, list[_Entry]] = {}
         self._unreadable = list(empty.unreadable)
 
     def add(self, collector: int, ads: Iterable[tuple[int, Ad]]) -> None:
         """Ads with their lines."""
-        selection, left_out, startds, spellings = self._selection, self._left_out, self._startds, self._spellings
-        needs_mark = selection.needs_mark
+        left_out, startds, read, width = self._left_out, self._startds, self._reader.row, len(self._empty.fields)
+        needs_mark, takes_static = self._selection.needs_mark, self._selection.static_slots
         for line, ad in ads:
-            if type(ad) is not dict:
-                self.set_aside(line, "an ad is not an object")
+            try:
+                row = read(ad)
+            except BadDataError as error:
+                self.set_aside(line, str(error))
                 continue
-            names, mark = spellings.get(tuple(ad)) or self._spell(ad)
-            row = tuple(map(ad.get, names))
             if left_out is not None:
-                if needs_mark and ad.get(mark) is not True:
+                if needs_mark and row[self._mark] is not True:
                     left_out["unmarked"] += 1
                     continue
-                if not selection.static_slots and str(row[2]).lower() == "static":
+                if not takes_static and row[2] in _STATIC:
                     left_out["static"] += 1
                     continue
             # A startd's slots share its start time and all of their name after the first @.
             name, started = row[0], row[1]
-            startd = name.partition("@")[2] if type(name) is str else line, started if type(started) is int else None
-            startds.setdefault(startd, []).append((row, collector, line))
-
-    def _spell(self, ad: Ad) -> tuple[tuple[str, ...], str]:
-        """Attribute names have no case."""
-        own = {name.lower(): name for name in ad}
-        found = tuple(own.get(name.lower(), name) for name in self._empty.fields), own.get(OSG_MARK.lower(), OSG_MARK)
-        self._spellings[tuple(ad)] = found
-        return found
+            startd = f"{started}{name.partition('@')[2]}" if type(name) is str else str(line)
+            startds.setdefault(startd, []).append((row[:width], collector, line))
 
     def set_aside(self, line: int, reason: str) -> None:
         self._unreadable.append(Unreadable(line, reason, None))

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
@@ -19,13 +19,13 @@ from coretally._processes import spawn
 from coretally.producers._htcondor import query
 
 COMMAND = (sys.executable, "-P", "-m", query.__name__)
-_decode = msgspec.json.Decoder(list[dict[str, Any]]).decode
+_decode = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
     collector: str
-    ads: list[dict[str, Any]]
+    ads: list[msgspec.Raw]
     failure: str | None = None
 
 

@@ -38,14 +38,14 @@ def as_json(ad: Any, attributes: tuple[str, ...]) -> str:
             return text
     except UnicodeError:
         pass
-    return json.dumps({name: _value(ad, name) for name in attributes if name in ad}, ensure_ascii=False)
+    return json.dumps({name: _value(ad, name) for name in attributes}, ensure_ascii=False)
 
 
 def _value(ad: Any, name: str) -> Any:
     try:
         value = ad.eval(name)
         return [_plain(item) for item in value] if isinstance(value, list) else _plain(value)
-    except UnicodeError:
+    except (KeyError, UnicodeError):
         return None
 
 

@@ -1,6 +1,5 @@
 """One pilot's time: extend it by samples, and cut it into slices that neither overlap nor leave a gap."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -22,10 +21,10 @@ ATTRIBUTES = (
 class Pilot(Struct, array_like=True, gc=False):
     """The table's value for an open pilot: its unbilled slice, from `start` to `until`. Only append to it."""
 
+    seen: int  # the time of the last poll that listed it. It comes first, to be read without the rest
     slot: Slot
     start: int
     until: int
-    seen: int  # the time of the last poll that listed it
     first_offset: int
     last_offset: int
     line: int
@@ -124,25 +123,24 @@ def record_of(
         piece.peak_bytes,  # memory_peak_bytes
         False,  # billed_elsewhere
         (),  # supersedes
-        dict(_attributes(piece)),
+        _attributes(piece),
         origin,
     )
 
 
-def _attributes(piece: Pilot) -> Iterator[tuple[str, str]]:
-    slot = piece.slot
+def _attributes(piece: Pilot) -> dict[str, str]:
+    slot, found = piece.slot, {}
     if slot.machine:
-        yield "machine", slot.machine
+        found["machine"] = slot.machine
     if slot.started:
-        yield "daemon_start_time", str(slot.started)
+        found["daemon_start_time"] = str(slot.started)
     if piece.claimed_core_seconds is not None:
-        yield "claimed_core_seconds", str(piece.claimed_core_seconds)
-        yield "idle_core_seconds", str(piece.idle_core_seconds)
+        found["claimed_core_seconds"] = str(piece.claimed_core_seconds)
+        found["idle_core_seconds"] = str(piece.idle_core_seconds)
     if piece.extrapolated_seconds:
-        yield "extrapolated_seconds", str(piece.extrapolated_seconds)
+        found["extrapolated_seconds"] = str(piece.extrapolated_seconds)
     if 0 < piece.sampled_seconds < piece.until - piece.start:
-        yield "unsampled_seconds", str(piece.until - piece.start - piece.sampled_seconds)
+        found["unsampled_seconds"] = str(piece.until - piece.start - piece.sampled_seconds)
     if not slot.site:
-        yield "site_unknown", "true"
-    yield from slot.attributes.items()
-    yield from piece.notes.items()
+        found["site_unknown"] = "true"
+    return {**found, **slot.attributes, **piece.notes}

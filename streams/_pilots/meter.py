@@ -21,9 +21,16 @@ class Stub(Struct, frozen=True, array_like=True, gc=False):
     address: bytes | None = None  # of an inherited pilot that no live one has taken over
 
 
+class _Seen(Struct, array_like=True, gc=False):
+    """The start of a Pilot."""
+
+    seen: int
+
+
 OPEN = Envelope("the state of an open pilot", b"O", 1, Pilot)
+_SEEN = Envelope("the state of an open pilot", b"O", 1, _Seen)
 STUB = Envelope("the stub of a closed pilot", b"Z", 1, Stub)
-OLD_PROBE = Envelope("the time of the old probe's last run", b"M", 1, int)
+TIME = Envelope("a pool's time", b"T", 1, int)
 
 OPEN_PREFIX = b"/open/"  # these stand together, so that a poll's end reads no stub
 _OLD_PROBE_CLOSES_AFTER = 3600
@@ -48,11 +55,11 @@ class PoolMeter:
 
     def apply(self, share: PoolShare) -> None:
         if share.old_probe_ran is not None:
-            self._table[self._old_probe_key] = OLD_PROBE.pack(share.old_probe_ran)
+            self._table[self._old_probe_key] = TIME.pack(share.old_probe_ran)
         for inherited in share.inherited:
             self._inherit(inherited)
         stored = self._table.get(self._old_probe_key)
-        old_probe_ran = None if stored is None else OLD_PROBE.unpack(stored)
+        old_probe_ran = None if stored is None else TIME.unpack(stored)
         sightings = share.sightings
         if old_probe_ran is not None and len({seen.slot.name for seen in sightings}) < len(sightings):
             sightings = sorted(sightings, key=self._has_another_address)
@@ -61,9 +68,8 @@ class PoolMeter:
 
     def close_unseen(self, share: PoolShare, *, whole: bool) -> None:
         """At the end of a poll. It is `whole` if all its chunks were read."""
-        rules = self._rules
-        wait = 0 if share.close else rules.close_after if whole and share.all_answered else rules.give_up_after
-        latest, unpack = self._time - wait, OPEN.unpack
+        wait = 0 if share.close else self._patience(complete=whole and share.all_answered)
+        latest, unpack = self._time - wait, _SEEN.unpack
         due = [
             key for key, value in self._table.under(OPEN_PREFIX + self._pool.encode()) if unpack(value).seen <= latest
         ]
@@ -71,17 +77,30 @@ class PoolMeter:
             if pilot := self._open_pilot(name := key.removeprefix(OPEN_PREFIX).decode()):
                 self._close(name, pilot, pilot.address or None)
 
+    def _patience(self, *, complete: bool) -> int:
+        """How long a pilot must have been unseen. A collector that has just come back lists too few at first."""
+        rules, key = self._rules, b"/incomplete/" + self._pool.encode()
+        if not complete:
+            if self._time > 0:
+                self._table[key] = TIME.pack(self._time)
+            return rules.give_up_after
+        stored = self._table.get(key)
+        refilling = stored is not None and 0 <= self._time - TIME.unpack(stored) < rules.refill_time
+        return rules.give_up_after if refilling else rules.close_after
+
     def _observe(self, seen: Sighting, since: int | None, old_probe_ran: int | None) -> None:
         key = f"{self._pool}{seen.slot.name}:{seen.slot.started}"
-        if (pilot := self._open_pilot(key)) is None:
-            if stub := self._stub(key):
-                if seen.heard <= stub.until:
-                    self.counts.duplicates += 1
-                    return
-                pilot = self._new(seen, stub.until, stub.notes)
-                del self._table[key.encode()]
-            else:
-                pilot = self._first_sight(seen, since, old_probe_ran)
+        open_key = OPEN_PREFIX + key.encode()
+        if (stored := self._table.get(open_key)) is not None:
+            pilot = OPEN.unpack(stored)
+        elif (stub := self._stub(key)) is None:
+            pilot = self._first_sight(seen, since, old_probe_ran)
+        elif seen.heard > stub.until:
+            pilot = self._new(seen, stub.until, stub.notes)
+            del self._table[key.encode()]
+        else:
+            self.counts.duplicates += 1
+            return
         if seen.heard > pilot.until:
             self.counts.samples += 1
             for piece in advance(pilot, seen, self._offset, self._rules):
@@ -92,7 +111,7 @@ class PoolMeter:
             self.counts.duplicates += 1
         # A collector can list the ad of an offline machine for weeks.
         pilot.seen = max(pilot.seen, min(self._time, seen.heard + self._rules.give_up_after))
-        self._table[OPEN_PREFIX + key.encode()] = OPEN.pack(pilot)
+        self._table[open_key] = OPEN.pack(pilot)
 
     def _first_sight(self, seen: Sighting, since: int | None, old_probe_ran: int | None) -> Pilot:
         start, notes = seen.slot.started or 0, {}
@@ -110,7 +129,7 @@ class PoolMeter:
         return self._new(seen, start, notes)
 
     def _new(self, seen: Sighting, start: int, notes: dict[str, str]) -> Pilot:
-        return Pilot(seen.slot, start, start, 0, self._offset, self._offset, seen.line, notes)
+        return Pilot(0, seen.slot, start, start, self._offset, self._offset, seen.line, notes)
 
     def _close(self, key: str, pilot: Pilot, address: bytes | None) -> None:
         notes = pilot.notes
@@ -126,7 +145,7 @@ class PoolMeter:
             self.counts.duplicates += 1
             return
         self.counts.samples += 1
-        pilot = Pilot(old.slot, old.start, old.end, old.end, self._offset, self._offset, old.line, {})
+        pilot = Pilot(old.end, old.slot, old.start, old.end, self._offset, self._offset, old.line, {})
         pilot.peak_bytes, pilot.address = old.used_bytes, old.address
         if old.cpu_seconds is not None:
             pilot.cpu_seconds, pilot.sampled_seconds = float(old.cpu_seconds), old.end - old.start

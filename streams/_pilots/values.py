@@ -1,6 +1,5 @@
 """Check the values in ads. A worker's owner chooses them, so each may be of any type."""
 
-import re
 from typing import Any
 
 from coretally._errors import BadDataError
@@ -10,7 +9,7 @@ MIB = 1 << 20
 MOST_CORES = 1_000_000
 MOST_MIB = 1 << 40
 FIRST_TIME, LAST_TIME = 86400, 1 << 35  # Gratia sets aside what starts on the first day of 1970
-_NAME = re.compile(r"[^\x00-\x1f\x7f]{1,500}")
+NAME_CHARS = 500
 
 
 def amount(value: Any, most: float) -> float | None:
@@ -31,8 +30,8 @@ def label(value: Any) -> str | None:
 
 
 def required_name(value: Any) -> str:
-    if type(value) is not str or not _NAME.fullmatch(value):
-        raise unusable("Name", value, "up to 500 characters on one line")
+    if type(value) is not str or not (0 < len(value) <= NAME_CHARS and value.isprintable()):
+        raise unusable("Name", value, f"up to {NAME_CHARS} printable characters")
     return value
 
 
