@@ -24,8 +24,8 @@ def test_a_killed_pilot_is_one_record_in_gratia_and_in_bigquery(deployment, emul
         wait_for(lambda: any(condition(chunk.body) for chunk in polls()[before:]), what)
 
     with CondorPool(tmp_path / "pool") as pool, Receiver() as gratia:
-        # Both addresses lead to the one collector, so each ad comes twice.
-        collectors = [pool.collector, f"{pool.collector}?sock=collector"]
+        # Under NO_DNS the second name is 127.0.0.1 too, so each ad comes twice.
+        collectors = [pool.collector, pool.collector.replace("127.0.0.1", "127-0-0-1.example.org")]
         source = {"collectors": collectors, "interval": 1, "timeout": 20, "condor_config": str(pool.client_config)}
         deployment.configure(
             htcondor={"rig": source | {"attributes": ["OpSys"]}},

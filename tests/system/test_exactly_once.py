@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import shutil
 import signal
 import time
@@ -10,6 +11,7 @@ import pytest
 
 from coretally._broker.server import LocalBroker
 from coretally._config import load
+from coretally._demo import pool
 from coretally._demo.sites import HEADER, simulate
 from coretally._kafka.ledger import open_ledger
 from tests.support.bigquery import Dataset
@@ -29,16 +31,27 @@ STAGES = {
 
 
 class System:
-    """One cluster is polled, and another is imported: first without steps, then whole, then in part again."""
+    """One cluster is polled, and another is imported: first without steps, then whole, then in part again.
 
-    def __init__(self, deployment, emulator):
+    So are the polls of a pool, whose pilots are open, split, closed and resumed across the faults.
+    """
+
+    def __init__(self, deployment, emulator, cli):
         self.deployment, self.bigquery, self.slurm = deployment, Dataset(emulator), FakeSlurm(deployment.folder)
         source = {"bin_dir": str(self.slurm.bin_dir), "interval": 1, "lag": 0, "sweep_depth": 0}
         deployment.configure(slurm={"hpc": source}, sinks={"store": {}, "bigquery": self.bigquery.section})
         self.ledger = open_ledger(deployment.cluster)
         self.processes, self.files, self.polled = {}, [], []
         self._runs, self._numbers = simulate("filed", 100_000, T0, 300, seed=1), itertools.count(1)
-        self.core_seconds = 0
+        self.core_seconds, self._cli = 0, cli
+        self._pilots = pool.simulate(12, T0, 4, seed=2)
+        self._snapshots, self.polls = list(pool.snapshots(self._pilots, T0, 4)), []
+
+    def feed_pool(self, polls=25):
+        self.polls.append(self.deployment.folder / f"polls{len(self.polls)}.jsonl")
+        self.polls[-1].write_text("".join(json.dumps(snapshot) + "\n" for snapshot in self._snapshots[:polls]))
+        del self._snapshots[:polls]
+        assert self._cli("import", "startd", self.polls[-1]).status == 0
 
     def wait(self, condition, what):
         """Start any stage that is down, as a supervisor would, until the condition holds."""
@@ -53,6 +66,7 @@ class System:
         return wait_for(tended, what, seconds=150)
 
     def feed(self, runs=250):
+        self.feed_pool()
         now, batch = int(time.time()), list(itertools.islice(self._runs, runs))
         numbers = list(itertools.islice(self._numbers, 40))
         rows = [job(n, Submit=now - 200, Start=now - 100, End=now, TotalCPU="00:50.000") for n in numbers]
@@ -86,32 +100,34 @@ class System:
 
     def settle(self, meter):
         expected = meter(*self.files, sacct(*self.polled), "--site", "uni").rows
+        expected += self._cli("meter", "startd", *self.polls, "--format", "jsonl").rows
         self.wait(lambda: len(self.deployment.messages(self.deployment.topics.usage)) >= len(expected), "usage")
         self.wait(lambda: len(self.deployment.stored()) >= len(expected), "the store")
         self.wait(lambda: self.bigquery.count() >= len(expected), "BigQuery")
         return expected
 
     def check(self, meter):
+        self.feed_pool(polls=len(self._snapshots))
         expected = self.settle(meter)
         counts = self.wait(self.deployment.metered, "all input to be metered")
         usage = self.deployment.usage()
         assert comparable(usage) == comparable(expected)
         assert comparable(self.deployment.stored()) == comparable(expected)
         assert comparable(self.bigquery.records()) == comparable(expected)
-        assert (counts.created + counts.corrected, counts.rejected) == (len(expected), 0)
-        assert counts.corrected > 0
+        assert (counts.versions, counts.rejected) == (len(expected), 0)
+        assert counts.corrected > 0 and counts.slices > len(self._pilots)
         revisions = {}
         for row in usage:  # each record's versions come in order
             assert row["revision"] == revisions.get(row["record_id"], 0) + 1
             revisions[row["record_id"]] = row["revision"]
         [total] = self.bigquery.query("SELECT SUM(core_seconds) AS s FROM `$.usage_current`")
-        assert total["s"] == self.core_seconds  # the generator's own sum
+        assert total["s"] == self.core_seconds + sum(pilot.cores * pilot.wall_seconds for pilot in self._pilots)
 
 
 @pytest.fixture
-def system(deployment, emulator):
+def system(deployment, emulator, cli):
     deployment.configure(kafka={"partitions": 4})
-    made = System(deployment, emulator)
+    made = System(deployment, emulator, cli)
     made.wait(lambda: made.workers() == [2, 2], "both workers")
     return made
 
@@ -165,12 +181,12 @@ def test_state_folders_and_group_offsets_can_be_lost(system, meter):
     system.check(meter)
 
 
-def test_the_broker_killed(tmp_path, emulator, meter):
+def test_the_broker_killed(tmp_path, emulator, meter, cli):
     with (
         LocalBroker(tmp_path / "broker", load(None).broker) as broker,
         Deployment(broker.address, tmp_path) as deployment,
     ):
-        system = System(deployment, emulator)
+        system = System(deployment, emulator, cli)
         system.wait(lambda: system.workers() == [1, 1], "both workers")
         importer = system.when_work_reaches(system.ledger.changelog)
         broker.process.kill()
