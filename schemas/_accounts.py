@@ -46,16 +46,18 @@ class Counts(Struct):
         """How many messages went to `usage`."""
         return self.created + self.corrected + self.slices
 
-    def __str__(self) -> str:
-        rows = sum(astuple(self)) - self.slices
-        if self.samples:
-            return (
-                f"{rows:,} rows: {self.samples:,} samples of pilots, {self.steps:,} dynamic slots, "
-                f"{self.duplicates + self.conflicts:,} repeats, {self.non_final:,} not billable, "
-                f"{self.rejected:,} set aside; {self.created + self.slices:,} records"
-            )
+    def of_pilots(self) -> str:
         return (
-            f"{rows:,} rows: {self.created:,} records, {self.corrected:,} corrections, "
+            f"{sum(astuple(self)) - self.slices:,} rows: {self.samples:,} samples of pilots, {self.steps:,} dynamic "
+            f"slots, {self.duplicates:,} repeats, {self.non_final:,} not billable, {self.rejected:,} set aside; "
+            f"{self.slices:,} records"
+        )
+
+    def __str__(self) -> str:
+        if self.samples:
+            return self.of_pilots()
+        return (
+            f"{sum(astuple(self)):,} rows: {self.created:,} records, {self.corrected:,} corrections, "
             f"{self.duplicates:,} duplicates, {self.conflicts:,} conflicts, {self.steps:,} steps, "
             f"{self.non_final:,} not finished, {self.rejected:,} set aside"
         )

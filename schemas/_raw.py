@@ -73,7 +73,7 @@ class OsgPilotState(Struct, kw_only=True, tag="osgpilot"):
 
     source: str
     file: str | None
-    last_run: int | None  # the latest `last_updated`
+    last_run: int  # the latest `last_updated`, else when the file was last written
     rows: list[dict[str, Any]] = []
     lines: list[int] = []
     unreadable: list[Unreadable] = []

@@ -19,7 +19,7 @@ class PilotRules(_Stored, frozen=True):
     split_after: int = 86400
     split_at_midnight: bool = False
     sample_reach: int = 3600
-    max_age: int = 365 * 86400
+    max_age: int = 90 * 86400
     clock_tolerance: int = 60
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
@@ -24,9 +25,9 @@ _CHUNKS_AT_ONCE = 16
 _TRANSACTION_BYTES = 8 << 20
 
 
-def run(cluster: Cluster, state_dir: Path, rules: Rules, stop: threading.Event) -> None:
-    """`rules` are those of the settings. Once it runs, intake follows what is stored."""
-    keep_running(cluster, lambda: _require_rules(cluster, rules), stop)
+def run(cluster: Cluster, state_dir: Path, rules: Callable[[], Rules], stop: threading.Event) -> None:
+    """`rules` reads those of the settings. Intake waits until they are in force, and then follows what is stored."""
+    keep_running(cluster, lambda: _require_rules(cluster, rules()), stop)
 
     def session() -> None:
         ledger = open_ledger(cluster)

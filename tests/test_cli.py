@@ -110,7 +110,7 @@ def test_check_reports_each_connection(deployment, cli, tmp_path):
     assert [line.partition(":")[0].split() for line in outcome.out.splitlines()] == [
         *(["ok", name] for name in ("settings", "state_dir", "kafka", "slurm.hpc")),
         ["FAILED", "slurm.lost"],
-        *(["ok", name] for name in ("meters", "sinks.store")),
+        *(["ok", name] for name in ("meters", "rules", "sinks.store")),
     ]
     assert (outcome.status, "set bin_dir" in outcome.out) == (1, True)
 

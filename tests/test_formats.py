@@ -5,27 +5,36 @@ import json
 from datetime import UTC
 
 import fastavro
+import msgspec
 import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from coretally._errors import BadDataError
 from coretally.schemas import _avro
 from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
 from coretally.schemas._envelope import NewerFormatError
 from coretally.schemas._raw import decode_chunk
-from coretally.schemas._rules import Rules
+from coretally.schemas._rules import PilotRules, Rules
 from coretally.schemas._usage import Origin, UsageRecord
+from coretally.sinks._gratia.corrections import corrections
+from coretally.sinks._gratia.entries import decode_page
+from coretally.sinks._gratia.index import Index
+from coretally.sinks._gratia.records import render
+from coretally.sinks._gratia.terms import Sender
 from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
 from coretally.streams._routing import RawTopic, route
 from coretally.streams._state import MemoryTable
-from tests.support.samples import ROOT, as_json, record
+from tests.support.pilots import Pool, pilot
+from tests.support.samples import ROOT, T0, as_json, record
 
 SCHEMA = fastavro.parse_schema(json.loads(SCHEMA_TEXT))
 LONGS = st.integers(-(2**63), 2**63 - 1)
 FORMAT_1 = json.loads((ROOT / "tests/data/format-1.json").read_text())
+FORMAT_2 = json.loads((ROOT / "tests/data/format-2.json").read_text())
 METER = Meter(1, Rules(), as_json)
 
 
@@ -113,3 +122,42 @@ class TestFormat1:
         batch.offset += 1
         metered = METER.apply(table, batch)
         assert (metered.records, metered.progress.counts.created, metered.progress.counts.duplicates) == ([], 1, 1)
+
+
+class TestFormat2:
+    """`tests/data/format-2.json`: a pool's data, rules and the Gratia ledger. Never regenerate it either."""
+
+    def test_raw_chunks_of_a_migration_and_a_poll(self):
+        pool = Pool().feed(*map(bytes.fromhex, FORMAT_2["raw"])).close()
+        assert sorted((r.record_id, r.core_seconds, r.cpu_seconds) for r in pool.records) == [
+            (f"uni:htcondor:pool:outbox-7:osgpilot:{T0}", 1000, 250.5),
+            (f"uni:htcondor:pool:slot1@gone:osgpilot:{T0}", 800, None),
+            (f"uni:htcondor:pool:slot1@p1:{T0}:{T0 + 50}", 8 * 850, 2 * 800),
+        ]
+
+    def test_a_stored_table_goes_on_with_its_open_pilots_and_its_stubs(self):
+        pool = Pool(partitions=1)
+        pool.tables, pool.offset = [table_of(FORMAT_2["table"])], 3
+        assert METER.apply(pool.tables[0], BATCH.unpack(bytes.fromhex(FORMAT_2["batch"]))) is None
+        pool.poll(9000, pilot() + pilot("open", start=100)).close()
+        assert pool.spans("job_id", "resumed") == [(100, 9000, "slot1@open", None), (900, 9000, "slot1@p1", "true")]
+
+    def test_rules_keep_their_digest(self):
+        rules = msgspec.json.decode(FORMAT_2["rules"], type=Rules)
+        assert (rules.digest(), rules.pilots.close_after, rules.map[0].vo_of_user) == (
+            FORMAT_2["digest"],
+            60,
+            {"ada": ("cms", "CMS")},
+        )
+        assert astuple(PilotRules()) == (3600, 86400, 900, 86400, False, 3600, 90 * 86400, 60)  # stored by omission
+
+    def test_the_gratia_ledger_and_its_index(self, tmp_path):
+        (tmp_path / "stored").write_bytes(zstandard.decompress(bytes.fromhex(FORMAT_2["index"])))
+        filled = Index(tmp_path / "filled", "id")
+        filled.apply(enumerate(decode_page(bytes.fromhex(page)) for page in FORMAT_2["pages"]), 3)
+        for index in (filled, Index(tmp_path / "stored", "id")):
+            entry = index.entry(record(1).record_id)
+            assert (entry.state, entry.xml, index.positions("usage")) == ("sent", FORMAT_2["xml"], {0: 2})
+            assert [(row.change, row.core_seconds) for row in corrections(index)] == [("retracted", 0)]
+            assert render(record(1), index.terms().of(Sender("uni", False))) == FORMAT_2["xml"]
+            index.close()

@@ -89,13 +89,20 @@ def _check_slurm(settings: Settings, cluster: str) -> str:
 def _check_pool(settings: Settings, name: str) -> str:
     require("htcondor")
     from coretally.producers._htcondor.collectors import ask
+    from coretally.producers._htcondor.migration import history_of
 
     pool = settings.htcondor[name]
     answers = ask(pool, threading.Event())
     said = "; ".join(f"{answer.collector}: {answer.failure or f'{len(answer.ads):,} ads'}" for answer in answers)
     if any(answer.failure for answer in answers):
         raise CoretallyError(said)
-    return said + f". None matches {pool.selection.expression}" * (not any(answer.ads for answer in answers))
+    if not any(answer.ads for answer in answers):
+        said += f". None matches {pool.selection.expression}"
+    if pool.await_migration:
+        with connected(settings, briefly=True) as cluster:
+            if history_of(cluster, cluster.topics.raw(settings.site, name)).migration is None:
+                said += ". Polling waits for `coretally migrate osgpilot DATA_DB`"
+    return said
 
 
 def _check_rules(settings: Settings) -> str:
@@ -104,7 +111,7 @@ def _check_rules(settings: Settings) -> str:
     rules = settings.rules.stored()
     with connected(settings, briefly=True) as cluster:
         require_in_force(cluster, rules)
-    return f"{len(rules.map)} map rules, and the settings agree with all that has been metered"
+    return f"{len(rules.map)} map rules, and no other rules are in force"
 
 
 def _check_gratia(settings: Settings) -> str:

@@ -1,4 +1,4 @@
-"""`gratia corrections`, `resend` and `acknowledge`. They work whether or not the sink is running."""
+"""`gratia corrections`, `unsent`, `resend` and `acknowledge`. They work whether or not the sink is running."""
 
 import contextlib
 import math
@@ -43,13 +43,30 @@ def corrections(form: FormatOption = Format.TABLE, config: ConfigOption = None) 
         ("sent_core_seconds", "core_seconds", "sent_cpu_seconds", "cpu_seconds"), ",.0f"
     )
     with _ledger(config) as (ledger, _):
-        printer = Printer(form, listed.Correction.__struct_fields__, shown, widest=120)
-        rows, count = listed.corrections(ledger.index), 0
-        while batch := list(islice(rows, 1000)):
-            printer.print(batch)
-            count += len(batch)
+        count = _print(
+            Printer(form, listed.Correction.__struct_fields__, shown, widest=120), listed.corrections(ledger.index)
+        )
         states = (f"{n:,} {state}" + f" ({why})" * bool(why) for state, why, n in ledger.index.counts())
         say(f"{count:,} to put right in Gratia. The ledger has: {', '.join(states) or 'no records'}")
+
+
+@app.command()
+def unsent(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
+    """List the usage that Gratia lacks: records with no VO or size, and those that it refused."""
+    from coretally.sinks._gratia import corrections as listed
+
+    shown = {"record_id": "", "end_time": "%Y-%m-%dT%H:%M:%SZ", "core_seconds": ",.0f", "reason": ""}
+    with _ledger(config) as (ledger, _):
+        count = _print(Printer(form, listed.Unsent.__struct_fields__, shown, widest=120), listed.unsent(ledger.index))
+    say(f"{count:,} records were left out")
+
+
+def _print(printer: Printer, rows: Iterator[object]) -> int:
+    count = 0
+    while batch := list(islice(rows, 1000)):
+        printer.print(batch)
+        count += len(batch)
+    return count
 
 
 @app.command()
@@ -85,4 +102,8 @@ def acknowledge(config: ConfigOption = None) -> None:
         ledger.adopt(settings, acknowledged=True)
     for change in changes:
         say(printable(change))
-    say("acknowledged; start the sink if it has stopped" if changes else "no change needed to be acknowledged")
+    say(
+        "acknowledged; if the sink has stopped, start it or `coretally up` again"
+        if changes
+        else "no change needed to be acknowledged"
+    )

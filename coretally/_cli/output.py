@@ -114,4 +114,4 @@ def record_printer(form: Format, *, pilots: bool = False) -> Printer:
     if pilots:
         figures = {name: shown[name] for name in ("end_time", "cores", "core_seconds", "gpu_seconds", "cpu_seconds")}
         shown = {"site": "", "job_id": "", "start_time": shown["end_time"], **figures, "cpu_basis": "", "partial": ""}
-    return Printer(form, UsageRecord.__struct_fields__, shown, widest=40 if pilots else 24)
+    return Printer(form, UsageRecord.__struct_fields__, shown, widest=48)

@@ -111,9 +111,8 @@ def intake(config: ConfigOption = None) -> None:
     from coretally.streams import _intake
 
     settings = start(config, "intake")
-    rules = settings.rules.stored()
     with connected(settings, briefly=False) as cluster:
-        _intake.run(cluster, settings.state_dir, rules, stop_on_signals())
+        _intake.run(cluster, settings.state_dir, settings.rules.stored, stop_on_signals())
 
 
 def stream(config: ConfigOption = None) -> None:

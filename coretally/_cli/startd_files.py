@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from msgspec.structs import replace
@@ -17,6 +17,9 @@ from coretally._errors import SetupError
 from coretally._startd.fields import OSG_MARK, Selection
 from coretally._startd.files import FilePoll, Reader
 from coretally.schemas._raw import StartdAds, source_of
+
+if TYPE_CHECKING:
+    from coretally._kafka.cluster import Cluster
 
 _UNNAMED_POOL = "htcondor"
 _CLOCK_SLACK = 86400
@@ -58,7 +61,7 @@ def meter_startd(
             printer.print(metered.records)
             for reject in metered.rejects:
                 say(f"{reject.file}: line {reject.line}: set aside: {printable(reject.reason)}")
-    say(str(offline.counts))
+    say(offline.counts.of_pilots())
     source.explain()
     if waiting := offline.open_pilots():
         say(f"{waiting:,} pilots are still open, and their last slices are not shown; --close ends them.")
@@ -87,6 +90,7 @@ def import_startd(
         for moment, bodies in source.polls(close=close):
             if publisher is None:
                 cluster = stack.enter_context(connected(settings, briefly=True))
+                _require_known(cluster, settings, site, source.name)
                 if source.name in settings.htcondor and settings.htcondor[source.name].await_migration:
                     require_migration(cluster, site, source.name, SetupError)
                 publisher = Publisher(cluster, site)
@@ -120,6 +124,7 @@ def migrate_osgpilot(
     bodies = read_database(database, _pool_name(pool, settings), name)
     parsed = [parse(body) for body in bodies]
     with connected(settings, briefly=True) as cluster:
+        _require_known(cluster, settings, settings.site, bodies[0].source)
         if not migrate(cluster, settings.site, bodies):
             say("this database has been taken over already, and nothing more was published")
             return
@@ -142,6 +147,12 @@ def _pool_name(given: str | None, settings: Settings) -> str:
     if name in map(source_of, settings.slurm):
         raise SetupError(f"{name} is the name of a Slurm cluster; give another as --pool")
     return name
+
+
+def _require_known(cluster: "Cluster", settings: Settings, site: str, pool: str) -> None:
+    """Under a mistyped name, the pool's pilots would be billed again."""
+    if settings.htcondor and pool not in settings.htcondor and not cluster.describe(cluster.topics.raw(site, pool)):
+        raise SetupError(f"--pool: there is no pool {pool}; the settings have {', '.join(settings.htcondor)}")
 
 
 class _Source:

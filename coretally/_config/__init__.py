@@ -102,6 +102,8 @@ def validated(values: dict[str, Any], origin: str) -> Settings:
 def _describe(problem: Any) -> str:
     where = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     message = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+    if problem["type"] == "list_type":
+        message = f"give a list: values in [ ], or for sections a header [[{where}]] for each"
     return f"{where}: " * bool(where) + message.removeprefix("Value error, ")
 
 

@@ -58,6 +58,7 @@ class GratiaSite(Section):
     probe_name: ProbeName | None = None
     grid: Label | None = None
     cutover: Moment | None = None
+    pilot_cutover: Moment | None = None
     require_vo: bool | None = None
 
 
@@ -76,6 +77,7 @@ class GratiaSettings(Section):
     pilot_probe_name: ProbeName | None = None
     grid: Label = "Local"
     cutover: Moment | None = None
+    pilot_cutover: Moment | None = None
     require_vo: bool = False
     sites: dict[str, GratiaSite] = {}
 

@@ -24,6 +24,8 @@ def read_vo_map(path: Path) -> dict[str, tuple[str, str]]:
                 raise SetupError(f"{path}: line {number} is not a user and a VO")
             if users.setdefault(words[0], words[1]) != words[1]:
                 raise SetupError(f"{path}: line {number} gives {words[0]} a second VO")
+    if not users:
+        raise SetupError(f"{path} lists no user; if a script writes it, check that it did not fail")
     names, spellings = listed.values()
     if spellings and len(names) != len(spellings):
         raise SetupError(f"{path}: #voi has {len(names)} names and #VOc has {len(spellings)}")

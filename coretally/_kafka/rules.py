@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from coretally._errors import SetupError
+from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import Generation, RulesInForce, live_generation, store_generation
 from coretally._kafka.reading import read_compacted
@@ -32,9 +32,9 @@ def require_in_force(cluster: Cluster, rules: Rules) -> bool:
         return True
     observations = cluster.topics.of_generation(generation.number, "observations")
     if cluster.describe(observations) and any(cluster.end_offsets(observations, range(generation.partitions)).values()):
-        raise SetupError(
+        raise TransientError(
             "the [rules] in the settings, or their map files, differ from those in force. See how with "
-            "`coretally rules`, then put them in force with `coretally rules --apply`; nothing is lost meanwhile"
+            "`coretally rules`, then put them in force with `coretally rules --apply`. Intake waits for that"
         )
     return False
 

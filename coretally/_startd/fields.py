@@ -1,5 +1,6 @@
 """Which ads are wanted, and which of their attributes are published. All others stay at the site."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,12 @@ MOST_EXTRAS = 50
 # An expression, as `condor_status -json` writes one. This is MemoryUsage unless a site has redefined it.
 USUAL_MEMORY = "/Expr(((ResidentSetSize + 1023) / 1024))/"
 EXPRESSION = "/Expr("
+_DYNAMIC_PART = re.compile(r"^([^@]*\d)_\d+(?=@|$)")
+
+
+def parent_of(name: str) -> str:
+    """slot1@host for slot1_7@host, and any other name as it is."""
+    return _DYNAMIC_PART.sub(r"\1", name)
 
 
 @dataclass(frozen=True, slots=True)

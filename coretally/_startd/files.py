@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from coretally._errors import InputError
 from coretally._startd import long_form
 from coretally._startd.fields import OSG_MARK, Selection
-from coretally._startd.rows import Ad
 from coretally._startd.snapshot import Snapshot
 from coretally._text import open_text
 from coretally.schemas._raw import StartdAds, Unreadable
@@ -97,20 +96,20 @@ class Reader:
                 raise InputError(f"the JSON is damaged or cut short: {error}") from None
             if not isinstance(ads, list):
                 raise InputError("a list of ads is followed by something else")
+            if ads and isinstance(ads[0], dict) and {"time", "ads"} <= set(ads[0]):
+                raise InputError(
+                    "it is a list of polls, and each must be on a line of its own; `jq -c '.[]'` makes it so"
+                )
             yield from self._undated(list(enumerate(ads, count + 1)), empty)
             position, count = _BLANKS.match(text, end).end(), count + len(ads)  # type: ignore[union-attr]
 
     def _long(self, text: TextIO, empty: StartdAds) -> Iterator[FilePoll]:
-        """A slot that comes again starts the next poll."""
         wanted = {name.lower() for name in (*self.selection.fields, OSG_MARK)}
         aside: list[Unreadable] = []
-        ads: dict[str, tuple[int, Ad]] = {}
-        for line, ad in long_form.read_ads(text, wanted, lambda at, why: aside.append(Unreadable(at, why, None))):
-            if (name := str(ad.get("name", line))) in ads:
-                yield from self._undated(list(ads.values()), empty)
-                ads = {}
-            ads[name] = line, ad
-        yield from self._undated(list(ads.values()), empty)
+        for ads in long_form.outputs(
+            long_form.read_ads(text, wanted, lambda at, why: aside.append(Unreadable(at, why, None)))
+        ):
+            yield from self._undated(ads, empty)
         if aside:
             yield _nothing_but(replace(empty, answered=[], silent=[_COLLECTOR]), aside)
 
@@ -119,15 +118,16 @@ class Reader:
         if not ads:
             return
         heard = [
-            value
+            int(value)
             for _, ad in ads
             if isinstance(ad, dict)
             for name, value in ad.items()
-            if type(value) is int and name.lower() == "lastheardfrom" and 0 < value <= self.latest
+            if type(value) in (int, float) and name.lower() == "lastheardfrom" and 0 < value <= self.latest
         ]
         if not heard:
             raise InputError(
-                "no ad has a LastHeardFrom in the past, so the time of the poll is unknown. Leave out "
+                "no ad has a LastHeardFrom that is a past time in epoch seconds, so the time of the poll is unknown. "
+                "Leave out "
                 f"`-attributes`, or give it: {','.join((*self.selection.fields, OSG_MARK))}"
             )
         snapshot = Snapshot(empty, self.selection, self.left_out)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from coretally._startd.fields import EXPRESSION
+from coretally._startd.fields import EXPRESSION, parent_of
+
+Lined = tuple[int, dict[str, Any]]  # an ad and its first line
 
 ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=(.*)")
 _STRING = re.compile(r'"((?:\\"|[^"])*)"')
@@ -14,9 +16,7 @@ _REAL = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
 _WORDS = {"true": True, "false": False, "undefined": None}
 
 
-def read_ads(
-    lines: Iterable[str], wanted: Collection[str], set_aside: Callable[[int, str], None]
-) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_ads(lines: Iterable[str], wanted: Collection[str], set_aside: Callable[[int, str], None]) -> Iterator[Lined]:
     """Each ad's first line and its `wanted` attributes, under names in lower case."""
     ad: dict[str, Any] = {}
     first, fault = 0, None
@@ -37,6 +37,24 @@ def read_ads(
             fault = fault or f"line {number} gives {match[1]} again; a blank line between two ads is missing"
         elif name in wanted:
             ad[name] = _value(match[2].strip())
+
+
+def outputs(ads: Iterable[Lined]) -> Iterator[list[Lined]]:
+    """Part outputs that were appended to one file. Nothing marks their ends, so a slot that comes again does.
+
+    A new pilot can come before that and join the earlier output. Its dynamic slots then follow it there.
+    """
+    earlier: dict[str, Lined] = {}
+    current: dict[str, Lined] = {}
+    for line, ad in ads:
+        if (name := str(ad.get("name", line))) in current:
+            yield list(earlier.values())
+            earlier, current = current, {}
+        parent = parent_of(name)
+        follows = parent in earlier and parent not in current and name not in earlier
+        (earlier if follows else current)[name] = line, ad
+    yield list(earlier.values())
+    yield list(current.values())
 
 
 def _ended(lines: Iterable[str]) -> Iterator[str]:

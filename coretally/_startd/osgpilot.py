@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from coretally._errors import InputError
+from coretally._startd.fields import parent_of
 from coretally.schemas._raw import OsgPilotState, Unreadable
 
 _CHUNK_ROWS = 2000
@@ -30,13 +31,13 @@ def read_database(path: Path, source: str, name: str) -> list[OsgPilotState]:
             rows = [row for table in _COLUMNS for row in _rows(db, table)]
     except sqlite3.Error as error:
         raise InputError(f"{name}: cannot read it as osgpilot_meter's data.db: {error}") from error
-    runs = (row.get("last_updated", row.get("EndTime")) for _, row in rows)
-    last_run = max((run for run in runs if type(run) is int), default=None)
+    runs = [row["last_updated"] for _, row in rows if type(row.get("last_updated")) is int]
+    last_run = max(runs, default=int(path.stat().st_mtime))  # an hour's outage makes it close and forget every pilot
     bodies = [OsgPilotState(source=source, file=name, last_run=last_run)]
-    startds: dict[object, list[tuple[int, dict[str, Any]]]] = {}
+    pilots: dict[object, list[tuple[int, dict[str, Any]]]] = {}
     for line, row in rows:
-        startds.setdefault(_startd(row, line), []).append((line, row))
-    for group in startds.values():
+        pilots.setdefault(_pilot(row, line), []).append((line, row))
+    for group in pilots.values():
         if len(bodies[-1].rows) >= _CHUNK_ROWS:
             bodies.append(OsgPilotState(source=source, file=name, last_run=last_run))
         for line, row in group:
@@ -51,16 +52,16 @@ def _rows(db: sqlite3.Connection, table: str) -> Iterator[tuple[int, dict[str, A
         yield line, {"table": table, **dict(zip(names, cells, strict=True))}
 
 
-def _startd(row: dict[str, Any], line: int) -> object:
-    return str(row["Name"]).partition("@")[2] if "Name" in row else line
+def _pilot(row: dict[str, Any], line: int) -> object:
+    return parent_of(str(row["Name"])) if "Name" in row else line
 
 
 def halves(body: OsgPilotState) -> tuple[OsgPilotState, OsgPilotState]:
-    """Shrink a chunk that is too large for a message. It is cut between startds, and a lone one is set aside."""
-    startds = list(map(_startd, body.rows, body.lines))
-    cuts = [index for index in range(1, len(startds)) if startds[index] != startds[index - 1]]
+    """Shrink a chunk that is too large for a message. It is cut between pilots, and a lone one is set aside."""
+    pilots = list(map(_pilot, body.rows, body.lines))
+    cuts = [index for index in range(1, len(pilots)) if pilots[index] != pilots[index - 1]]
     if not cuts:
-        aside = [Unreadable(line, "this startd's rows are too large for one message", None) for line in body.lines]
+        aside = [Unreadable(line, "this pilot's rows are too large for one message", None) for line in body.lines]
         aside = aside or body.unreadable
         nothing = replace(body, rows=[], lines=[])
         return replace(nothing, unreadable=aside[::2]), replace(nothing, unreadable=aside[1::2])

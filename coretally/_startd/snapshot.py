@@ -1,20 +1,21 @@
 """Gather one poll's ads into chunks that each hold whole pilots, and only published attributes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from coretally._errors import BadDataError
-from coretally._startd.fields import OSG_MARK, Selection
+from coretally._startd.fields import OSG_MARK, Selection, parent_of
 from coretally._startd.rows import Ad, RowReader
 from coretally.schemas._raw import StartdAds, Unreadable
 
 _Entry = tuple[tuple[Any, ...], int, int]  # the row, its collector and its line
 
 CHUNK_ROWS = 4000
+_STARTD_ROWS = 100
 _CHUNK_BYTES = 4 << 20  # before compression
 _encode = msgspec.msgpack.Encoder().encode
 _UNENCODABLE = (OverflowError, UnicodeError, RecursionError)
@@ -62,7 +63,7 @@ class Snapshot:
         """At least one, so that a poll with no ads is published too."""
         groups: list[list[_Entry]] = []
         rows = 0
-        for group in self._startds.values():
+        for group in self._groups():
             if rows >= CHUNK_ROWS:
                 yield from self._fitting(groups)
                 groups, rows = [], 0
@@ -71,6 +72,17 @@ class Snapshot:
         yield from self._fitting(groups)
         for start in range(0, len(self._unreadable), CHUNK_ROWS):
             yield replace(self._empty, unreadable=self._unreadable[start : start + CHUNK_ROWS])
+
+    def _groups(self) -> Iterator[list[_Entry]]:
+        """The ads that must share a chunk: a startd's, or where those are many, a pilot's."""
+        for group in self._startds.values():
+            if len(group) <= _STARTD_ROWS:
+                yield group
+            else:
+                pilots: dict[str, list[_Entry]] = {}
+                for entry in group:
+                    pilots.setdefault(parent_of(str(entry[0][0])), []).append(entry)
+                yield from pilots.values()
 
     def _fitting(self, groups: list[list[_Entry]]) -> Iterator[StartdAds]:
         """Sets aside a startd whose ads no message can hold."""
@@ -91,12 +103,13 @@ class Snapshot:
 
 
 def halves(body: StartdAds) -> tuple[StartdAds, StartdAds]:
-    """Shrink a chunk that is too large for a message. It is cut between startds, and a lone one is set aside."""
+    """Shrink a chunk that is too large for a message. It is cut between groups, and a lone one is set aside."""
     if body.unreadable:
         half = len(body.unreadable) // 2
         return replace(body, unreadable=body.unreadable[:half]), replace(body, unreadable=body.unreadable[half:])
     startds = [(str(row[0]).partition("@")[2], row[1]) for row in body.rows]
-    cuts = [index for index in range(1, len(startds)) if startds[index] != startds[index - 1]]
+    pilots = [parent_of(str(row[0])) for row in body.rows]
+    cuts = _changes(startds) or (_changes(pilots) if len(pilots) > _STARTD_ROWS else [])
 
     def part(start: int, end: int | None) -> StartdAds:
         span = slice(start, end)
@@ -107,3 +120,7 @@ def halves(body: StartdAds) -> tuple[StartdAds, StartdAds]:
         return part(0, 0), replace(part(0, 0), unreadable=aside)
     middle = min(cuts, key=lambda index: abs(2 * index - len(startds)))
     return part(0, middle), part(middle, None)
+
+
+def _changes(keys: Sequence[object]) -> list[int]:
+    return [index for index in range(1, len(keys)) if keys[index] != keys[index - 1]]

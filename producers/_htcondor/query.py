@@ -36,7 +36,7 @@ def as_json(ad: Any, attributes: tuple[str, ...]) -> str:
         text: str = ad.formatJson()
         if text.count("Expr(") == text.count(_USUAL) and text.isascii():
             return text
-    except UnicodeError:
+    except Exception:
         pass
     return json.dumps({name: _value(ad, name) for name in attributes}, ensure_ascii=False)
 
@@ -45,7 +45,7 @@ def _value(ad: Any, name: str) -> Any:
     try:
         value = ad.eval(name)
         return [_plain(item) for item in value] if isinstance(value, list) else _plain(value)
-    except (KeyError, UnicodeError):
+    except Exception:  # bytes that are not UTF-8 make the bindings raise UnicodeError, or in a list SystemError
         return None
 
 

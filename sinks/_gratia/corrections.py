@@ -1,12 +1,14 @@
-"""Where Gratia's figures differ from the ledger's, and only its operators can put them right."""
+"""Where Gratia's figures differ from the ledger's."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from coretally.sinks._gratia.decide import UNFIT
 from coretally.sinks._gratia.entries import FROZEN, Charge, Entry, State
 from coretally.sinks._gratia.index import Index
+from coretally.sinks._gratia.terms import NO_VO, SIZE_UNKNOWN
 
 _NOTHING = Charge(0.0, 0.0, 0.0)
 
@@ -29,27 +31,41 @@ class Correction(Struct):
     cpu_seconds: float | None
 
 
+class Unsent(Struct):
+    """Usage that nothing else has billed, and that Gratia does not have."""
+
+    record_id: str
+    site: str
+    job_id: str
+    end_time: datetime | None
+    core_seconds: float | None
+    reason: str | None
+
+
 def corrections(index: Index) -> Iterator[Correction]:
-    held = index.unsettled(State.HELD)
-    replaced = {record_id for entry in held for record_id in entry.supersedes}
-    for entry in index.amended():
+    for entry, superseded_in in index.in_question():
         amendment = index.amendment(entry.record_id)
-        if entry.state in FROZEN and amendment and amendment.change:
-            replaced.discard(entry.record_id)
+        latest = amendment or entry
+        superseded = superseded_in is not None and superseded_in >= latest.version[0]
+        if entry.state in FROZEN and superseded:
+            yield _row(entry, "superseded", entry.charge, _NOTHING)
+        elif entry.state in FROZEN and amendment and amendment.change:
             yield _row(entry, amendment.change, entry.charge, amendment.charge, amendment.fields)
-    for record_id in sorted(replaced):
-        if (old := index.entry(record_id)) and old.state in FROZEN:
-            yield _row(old, "superseded", old.charge, _NOTHING)
-    replaced = {record_id for entry in held for record_id in entry.supersedes}
-    for entry in held:
-        amendment = index.amendment(entry.record_id)
-        if entry.record_id not in replaced and not (amendment and amendment.change == "retracted"):
-            yield _row(entry, "supersedes", _NOTHING, (amendment or entry).charge)
+        elif entry.state is State.HELD and not superseded and latest.charge != _NOTHING:
+            yield _row(entry, "supersedes", _NOTHING, latest.charge)
+
+
+def unsent(index: Index) -> Iterator[Unsent]:
+    for entry in index.left_out((NO_VO, SIZE_UNKNOWN, UNFIT)):
+        yield Unsent(entry.record_id, entry.site, entry.job_id, _end(entry), entry.charge.core_seconds, entry.reason)
+
+
+def _end(entry: Entry) -> datetime | None:
+    return None if entry.end is None else datetime.fromtimestamp(entry.end, UTC)
 
 
 def _row(entry: Entry, change: str, sent: Charge, now: Charge, fields: tuple[str, ...] = ()) -> Correction:
     return Correction(
-        entry.record_id, change, entry.site, entry.job_id,
-        None if entry.end is None else datetime.fromtimestamp(entry.end, UTC), ",".join(fields), entry.supersedes,
+        entry.record_id, change, entry.site, entry.job_id, _end(entry), ",".join(fields), entry.supersedes,
         sent.core_seconds, now.core_seconds, sent.gpu_seconds, now.gpu_seconds, sent.cpu_seconds, now.cpu_seconds,
     )  # fmt: skip

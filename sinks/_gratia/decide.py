@@ -10,8 +10,9 @@ from coretally._errors import BadDataError
 from coretally.schemas._usage import UsageRecord
 from coretally.sinks._gratia.entries import CHARGED, Amendment, Charge, Entry, Page, State
 from coretally.sinks._gratia.records import end_time_of, render
-from coretally.sinks._gratia.terms import Resolved, Sender, Terms, distinct, sender_of, why_not_sent
+from coretally.sinks._gratia.terms import Resolved, Sender, Terms, after_cutover, distinct, sender_of, why_not_sent
 
+UNFIT = "Gratia cannot hold it"
 _NAMES = ("ProbeName", "SiteName", "Grid", "GratiaVersion")  # from the settings and the release, not the record
 
 
@@ -32,11 +33,13 @@ class Decider:
         self._amendments: dict[str, Amendment] = {}
         self._senders: dict[Sender, Resolved] = {}
         self._probes: dict[str, str] = {}
+        self._replaced: list[tuple[str, int]] = []
 
     def page(self) -> Page:
         return Page(
             senders=list(self._senders),
-            probes=self._probes,
+            probes=list(self._probes.items()),
+            replaced=self._replaced,
             entries=list(self._entries.values()),
             amendments=list(self._amendments.values()),
         )
@@ -44,12 +47,16 @@ class Decider:
     def take(self, record: UsageRecord, position: tuple[int, int], set_aside: Callable[[str], None]) -> None:
         before, version = self._entry(record.record_id), (record.generation, record.revision)
         terms = self._terms_of(sender_of(record))
+        record = after_cutover(record, terms)
+        self._replaced += [(old, record.generation) for old in record.supersedes if old != record.record_id]
         if before and before.state in CHARGED:
             latest = self._amendments.get(record.record_id) or self._known.amendment(record.record_id) or before
             if version > latest.version:
                 self._amendments[record.record_id] = _amendment(before, record, terms)
             return
-        if before and (before.state is State.SUPERSEDED or version < before.version):
+        if before and (
+            version < before.version or (before.state is State.SUPERSEDED and version[0] == before.version[0])
+        ):
             return
         supersedes = tuple(dict.fromkeys((*(before.supersedes if before else ()), *record.supersedes)))
         end = int(end_time_of(record).timestamp()) if record.end_time else None
@@ -60,7 +67,7 @@ class Decider:
                 entry.xml, entry.probe_name = render(record, terms), terms.probe_name
                 entry.state = State.WAITING if supersedes else State.QUEUED
             except BadDataError as error:
-                entry.reason = "Gratia cannot hold it"
+                entry.reason = UNFIT
                 if not before or before.version != version:
                     set_aside(str(error))
         if entry != before:
@@ -75,7 +82,13 @@ class Decider:
         held = any(old.state in CHARGED for old in replaced)
         for old in replaced:
             if old.state not in CHARGED:
-                self._entries[old.record_id] = replace(old, state=State.SUPERSEDED, xml=None)
+                self._entries[old.record_id] = replace(
+                    old,
+                    state=State.SUPERSEDED,
+                    version=max(old.version, entry.version),
+                    supersedes=(*old.supersedes, record_id),  # if it comes back, that is in place of this one
+                    xml=None,
+                )
         self._entries[record_id] = replace(entry, state=State.HELD if held else State.QUEUED)
 
     def _ancestors(self, entry: Entry) -> list[Entry]:

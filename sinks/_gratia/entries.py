@@ -13,7 +13,7 @@ from coretally.sinks._gratia.terms import Terms
 class State(StrEnum):
     SKIPPED = "skipped"  # a later version, or other terms, may still send it
     WAITING = "waiting"  # for word of the records that it supersedes
-    SUPERSEDED = "superseded"  # before it was sent, so it never is
+    SUPERSEDED = "superseded"  # before it was sent. Only a later generation can bring it back
     HELD = "held"  # it replaces a record that was sent
     QUEUED = "queued"
     SENT = "sent"
@@ -62,9 +62,10 @@ class Page(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     reread: bool = False  # asks the sink to read `usage` from its start, for what was skipped
     rewound: bool = False  # the sink has taken that up
     senders: list[tuple[str, bool]] = []
-    probes: dict[str, str] = {}  # ProbeNames, and the SiteName that each is for
+    probes: list[tuple[str, str]] = []  # ProbeNames, and the SiteName that each is for
     entries: list[Entry] = []
     amendments: list[Amendment] = []
+    replaced: list[tuple[str, int]] = []  # a record_id, and the generation of a record that supersedes it
     outcomes: list[tuple[str, str | None]] = []  # a record_id, and why it was refused
     positions: list[tuple[str, int, int]] = []  # the id of `usage`, a partition and the next offset
 

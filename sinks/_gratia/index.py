@@ -19,6 +19,7 @@ _TABLES = {
     "senders": "(site TEXT, pilot INTEGER, PRIMARY KEY (site, pilot))",
     "probes": "(name TEXT PRIMARY KEY, site TEXT NOT NULL)",
     "entries": "(record_id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, reason TEXT, end INTEGER, packed BLOB NOT NULL)",
+    "replaced": "(record_id TEXT PRIMARY KEY, generation INTEGER NOT NULL)",
     "amendments": "(record_id TEXT PRIMARY KEY, packed BLOB NOT NULL)",
 }
 # What entries have in common, so that each packs to a quarter of its size. A change needs a new _VERSION.
@@ -102,11 +103,16 @@ class Index:
         if page.reread:
             self._set_meta("reread", True)
         db.executemany("INSERT OR IGNORE INTO senders VALUES (?, ?)", page.senders)
-        db.executemany("INSERT OR REPLACE INTO probes VALUES (?, ?)", page.probes.items())
+        db.executemany("INSERT OR REPLACE INTO probes VALUES (?, ?)", page.probes)
         rows = ((entry.record_id, entry.state, entry.reason, entry.end, _pack(entry)) for entry in page.entries)
         db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", rows)
         amendments = ((amendment.record_id, _encode(amendment)) for amendment in page.amendments)
         db.executemany("INSERT OR REPLACE INTO amendments VALUES (?, ?)", amendments)
+        db.executemany(
+            "INSERT INTO replaced VALUES (?1, ?2) ON CONFLICT (record_id) "
+            "DO UPDATE SET generation = max(generation, ?2)",
+            page.replaced,
+        )
         outcomes = ((State.REFUSED if why else State.SENT, why, record_id) for record_id, why in page.outcomes)
         db.executemany("UPDATE entries SET state = ?, reason = ? WHERE record_id = ? AND state != 'sent'", outcomes)
         db.executemany("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)", page.positions)
@@ -144,9 +150,24 @@ class Index:
         query = f"SELECT state, reason, packed FROM entries WHERE {_UNSETTLED} AND state = ? ORDER BY rowid LIMIT ?"
         return list(map(_unpack, self._db.execute(query, (state, most))))
 
-    def amended(self) -> Iterator[Entry]:
-        query = "SELECT state, reason, entries.packed FROM amendments JOIN entries USING (record_id) ORDER BY record_id"
-        return map(_unpack, self._db.execute(query))
+    def in_question(self) -> Iterator[tuple[Entry, int | None]]:
+        """Those that were amended, superseded or held, each with the last generation that superseded it."""
+        query = f"""
+            SELECT state, reason, packed, generation FROM entries LEFT JOIN replaced USING (record_id)
+            WHERE record_id IN (
+                SELECT record_id FROM amendments UNION SELECT record_id FROM replaced
+                UNION SELECT record_id FROM entries WHERE {_UNSETTLED} AND state = 'held'
+            ) ORDER BY record_id
+        """
+        return ((_unpack(row[:3]), row[3]) for row in self._db.execute(query))
+
+    def left_out(self, reasons: tuple[str, ...]) -> Iterator[Entry]:
+        """Those that Gratia refused, or that were skipped for one of these reasons."""
+        query = f"""
+            SELECT state, reason, packed FROM entries
+            WHERE state = 'refused' OR (state = 'skipped' AND reason IN ({", ".join("?" * len(reasons))})) ORDER BY end
+        """
+        return map(_unpack, self._db.execute(query, reasons))
 
     def frozen_between(self, start: int, end: int, most: int) -> Iterator[list[Entry]]:
         """In batches, by the time at which they ended. No read stays open between batches."""

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import Message
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.sinks._gratia.entries import Page, decode_page, encode_page
 from coretally.sinks._gratia.index import Index
 from coretally.sinks._gratia.terms import Resolved, terms_of
+
+_LISTS = ("senders", "probes", "entries", "amendments", "replaced", "outcomes")  # of a page
 
 
 class SentLedger:
@@ -76,7 +79,8 @@ def refusal(changes: list[str]) -> str:
     )
     return (
         f"[sinks.gratia] has changed for records that are already in the ledger:{shown}\n"
-        "Undo that, or run `coretally gratia acknowledge` to use it for records that have not been sent"
+        "Undo that, or run `coretally gratia acknowledge` to use it "
+        "for records that have not been sent. Then start the sink, or `coretally up`, again"
     )
 
 
@@ -104,18 +108,9 @@ def messages_of(page: Page) -> Iterator[bytes]:
     if len(message := encode_page(page)) <= MESSAGE_LIMIT_BYTES:
         yield message
         return
-    entries, amendments, outcomes = (len(items) // 2 for items in (page.entries, page.amendments, page.outcomes))
-    first = Page(
-        entries=page.entries[:entries], amendments=page.amendments[:amendments], outcomes=page.outcomes[:outcomes]
-    )
+    halves: dict[str, Any] = {name: list(getattr(page, name)) for name in _LISTS}
+    first = Page(**{name: items[: len(items) // 2] for name, items in halves.items()})
     if first == Page():
         raise SetupError("one record is too large for the Gratia ledger")
     yield from messages_of(first)
-    yield from messages_of(
-        replace(
-            page,
-            entries=page.entries[entries:],
-            amendments=page.amendments[amendments:],
-            outcomes=page.outcomes[outcomes:],
-        )
-    )
+    yield from messages_of(replace(page, **{name: items[len(items) // 2 :] for name, items in halves.items()}))

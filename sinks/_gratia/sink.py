@@ -28,6 +28,7 @@ from coretally.sinks._gratia.collector import Collector, Frozen
 from coretally.sinks._gratia.decide import Decider
 from coretally.sinks._gratia.entries import Entry, Page, State
 from coretally.sinks._gratia.ledger import SentLedger, messages_of, open_sent_ledger
+from coretally.sinks._gratia.terms import NO_VO
 from coretally.sinks._reading import UsageReader
 
 log = structlog.get_logger()
@@ -135,8 +136,8 @@ class _Sink:
         self._commit(page, {partition: offset + 1 for _, partition, offset in map(position_of, messages)})
         if changed := sum(amendment.change is not None for amendment in page.amendments):
             log.warning("records changed after they were sent; see `coretally gratia corrections`", records=changed)
-        if unmapped := sum(entry.reason == "no VO" for entry in page.entries):
-            log.warning("records have no VO, and require_vo keeps them from Gratia", records=unmapped)
+        if unmapped := sum(entry.reason == NO_VO for entry in page.entries):
+            log.warning("records with no VO are kept from Gratia; see `coretally gratia unsent`", records=unmapped)
 
     def _decider(self) -> Decider:
         terms = self._index.terms()

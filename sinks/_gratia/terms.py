@@ -1,13 +1,17 @@
 """The settings that decide whether a record is sent and under which names, in the form that the ledger keeps."""
 
 import re
+from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from coretally._config.sinks import GratiaSettings, GratiaSite
 from coretally.schemas._usage import UsageRecord
+
+NO_VO, SIZE_UNKNOWN = "no VO", "size unknown"
 
 
 class Sender(NamedTuple):
@@ -25,6 +29,7 @@ class Naming(Struct, frozen=True, forbid_unknown_fields=True):
     site_name: str | None
     grid: str
     cutover: float | None
+    pilot_cutover: float | None
     require_vo: bool
 
 
@@ -45,18 +50,20 @@ class Terms(Struct, frozen=True, forbid_unknown_fields=True):
         site = naming.site_name or sender.site
         pattern = naming.pilot_probe_name if sender.pilot else naming.probe_name
         probe = pattern.replace("{site}", re.sub("[^A-Za-z0-9-]", "-", site).strip("-"))
-        return Resolved(probe, site, naming.grid, None if sender.pilot else naming.cutover, naming.require_vo)
+        cutover = naming.pilot_cutover if sender.pilot else naming.cutover
+        return Resolved(probe, site, naming.grid, cutover, naming.require_vo)
 
 
 def terms_of(settings: GratiaSettings) -> Terms:
     def naming(own: GratiaSite) -> Naming:
-        cutover = own.cutover or settings.cutover
+        cutover, pilot_cutover = own.cutover or settings.cutover, own.pilot_cutover or settings.pilot_cutover
         return Naming(
             probe_name=own.probe_name or settings.probe_name,
             pilot_probe_name=own.probe_name or settings.pilot_probe_name or settings.probe_name,
             site_name=own.name,
             grid=own.grid or settings.grid,
             cutover=cutover.timestamp() if cutover else None,
+            pilot_cutover=pilot_cutover.timestamp() if pilot_cutover else None,
             require_vo=settings.require_vo if own.require_vo is None else own.require_vo,
         )
 
@@ -72,6 +79,20 @@ def distinct(probe_name: str, site_name: str) -> str:
     return f"{probe_name}-{blake2b(site_name.encode(), digest_size=4).hexdigest()}"
 
 
+def after_cutover(record: UsageRecord, terms: Resolved) -> UsageRecord:
+    """Of a pilot's slice that spans the cut-over, the part that follows it. A job goes whole, by its end."""
+    start, end = record.start_time, record.end_time
+    if record.kind != "pilot" or terms.cutover is None or start is None or end is None:
+        return record
+    if not start < (cut := datetime.fromtimestamp(terms.cutover, UTC)) < end:
+        return record
+    share = (end - cut) / (end - start)
+    amounts = {name: getattr(record, name) for name in ("wall_seconds", "core_seconds", "gpu_seconds", "cpu_seconds")}
+    return replace(
+        record, start_time=cut, **{name: value and round(value * share, 3) for name, value in amounts.items()}
+    )
+
+
 def why_not_sent(record: UsageRecord, terms: Resolved) -> str | None:
     if record.change == "retracted":
         return "retracted"
@@ -80,9 +101,12 @@ def why_not_sent(record: UsageRecord, terms: Resolved) -> str | None:
     if record.start_time is None or record.end_time is None:
         return "never ran"
     if record.wall_seconds is None or record.cores is None:  # Gratia would take them for 0 and 1
-        return "size unknown"
-    if terms.cutover is not None and record.end_time.timestamp() < terms.cutover:
+        return SIZE_UNKNOWN
+    if (
+        terms.cutover is not None
+        and (record.start_time if record.kind == "pilot" else record.end_time).timestamp() < terms.cutover
+    ):
         return "before the cut-over"
     if terms.require_vo and not record.vo:
-        return "no VO"
+        return NO_VO
     return None

@@ -24,7 +24,7 @@ class Ad(msgspec.Struct, array_like=True, gc=False):
     slot_id: int | None
     address: str | None
     heard: _Time | None
-    clock: Annotated[int, Meta(ge=0, lt=LAST_TIME)] | None
+    clock: _Time | None
     state: str | None
     free: _Count | None
     cores: _Count | None

@@ -20,7 +20,7 @@ def parse(body: OsgPilotState) -> ParsedPool:
     """Raises BadDataError if the chunk as a whole cannot be used."""
     if len(body.rows) != len(body.lines):
         raise BadDataError("the chunk does not give a line for each row")
-    last_run = None if body.last_run is None else required_time(body.last_run, "the last run")
+    last_run = required_time(body.last_run, "the last run")
     parsed = ParsedPool(PoolShare(old_probe_ran=last_run), list(body.unreadable))
     dynamic = {str(row.get("Name")): row for row in body.rows if row.get("SlotType") == "D"}
     for line, row in zip(body.lines, body.rows, strict=True):

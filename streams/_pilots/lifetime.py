@@ -32,6 +32,7 @@ class Pilot(Struct, array_like=True, gc=False):
     cpu_seconds: float = 0.0
     sampled_seconds: int = 0  # how much of the slice `cpu_seconds` covers
     extrapolated_seconds: int = 0
+    jobs_sampled: bool = False  # whether any of that was not idle
     claimed_core_seconds: int | None = None
     idle_core_seconds: int = 0
     peak_bytes: int | None = None
@@ -44,6 +45,10 @@ def advance(pilot: Pilot, seen: Sighting, offset: int, rules: PilotRules) -> lis
     A slice is cut only once there is time beyond it, so that a pilot's last slice is never empty.
     """
     finished = []
+    if seen.heard - pilot.until > rules.max_age:  # too long to believe, and to cut into slices
+        finished += [_cut(pilot, offset)] * (pilot.until > pilot.start)
+        pilot.start = pilot.until = seen.heard
+        pilot.notes = pilot.notes | {"start_assumed": "max_age"}
     far = seen.heard - pilot.until > rules.sample_reach
     slot, known = seen.slot, pilot.slot
     if slot != known:
@@ -71,6 +76,7 @@ def _extend(pilot: Pilot, seen: Sighting, seconds: int, far: bool) -> None:
         pilot.cpu_seconds += seen.busy * seconds
         pilot.sampled_seconds += seconds
         pilot.extrapolated_seconds += seconds * far
+        pilot.jobs_sampled |= seen.claimed != 0 or seen.busy > 0
     if seen.claimed is not None:
         pilot.claimed_core_seconds = (pilot.claimed_core_seconds or 0) + seen.claimed * seconds
         pilot.idle_core_seconds += (seen.slot.cores - seen.claimed) * seconds
@@ -81,6 +87,7 @@ def _cut(pilot: Pilot, offset: int) -> Pilot:
     pilot.start, pilot.first_offset = pilot.until, offset
     pilot.cpu_seconds, pilot.sampled_seconds, pilot.extrapolated_seconds = 0.0, 0, 0
     pilot.claimed_core_seconds, pilot.idle_core_seconds, pilot.peak_bytes = None, 0, None
+    pilot.jobs_sampled = False
     return finished
 
 
@@ -88,7 +95,7 @@ def record_of(
     key: str, piece: Pilot, generation: int, reporter: str, source: str, origin: Origin, *, partial: bool
 ) -> UsageRecord:
     slot, wall = piece.slot, float(piece.until - piece.start)
-    sampled = piece.sampled_seconds > 0
+    sampled = piece.jobs_sampled or piece.sampled_seconds == wall  # idle time says nothing of the jobs
     return UsageRecord(  # by position, for speed
         f"{key}:{piece.start}",  # record_id
         generation,
@@ -118,7 +125,7 @@ def record_of(
         slot.gpus,
         None if slot.gpus is None else wall * slot.gpus,  # gpu_seconds
         round(piece.cpu_seconds, 3) if sampled else None,  # cpu_seconds
-        "extrapolated" if piece.extrapolated_seconds else "sampled" if sampled else "unknown",  # cpu_basis
+        "unknown" if not sampled else "extrapolated" if piece.extrapolated_seconds else "sampled",  # cpu_basis
         slot.memory_bytes,  # memory_requested_bytes
         piece.peak_bytes,  # memory_peak_bytes
         False,  # billed_elsewhere

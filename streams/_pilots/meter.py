@@ -94,7 +94,10 @@ class PoolMeter:
         if (stored := self._table.get(open_key)) is not None:
             pilot = OPEN.unpack(stored)
         elif (stub := self._stub(key)) is None:
-            pilot = self._first_sight(seen, since, old_probe_ran)
+            if (first := self._first_sight(seen, since, old_probe_ran)) is None:
+                self.counts.non_final += 1
+                return
+            pilot = first
         elif seen.heard > stub.until:
             pilot = self._new(seen, stub.until, stub.notes)
             del self._table[key.encode()]
@@ -105,15 +108,14 @@ class PoolMeter:
             self.counts.samples += 1
             for piece in advance(pilot, seen, self._offset, self._rules):
                 self._emit(key, piece, True)
-        elif pilot.until == pilot.start:  # by the collector's clock it has not started
-            self.counts.non_final += 1
         else:
             self.counts.duplicates += 1
         # A collector can list the ad of an offline machine for weeks.
         pilot.seen = max(pilot.seen, min(self._time, seen.heard + self._rules.give_up_after))
         self._table[open_key] = OPEN.pack(pilot)
 
-    def _first_sight(self, seen: Sighting, since: int | None, old_probe_ran: int | None) -> Pilot:
+    def _first_sight(self, seen: Sighting, since: int | None, old_probe_ran: int | None) -> Pilot | None:
+        """None until it has time to bill, so that a wrong clock or `since` leaves nothing behind."""
         start, notes = seen.slot.started or 0, {}
         if abs(seen.skew) > self._rules.clock_tolerance:
             start, notes = start + seen.skew, {"clock_skew_seconds": str(seen.skew)}
@@ -124,9 +126,7 @@ class PoolMeter:
                 start, notes = old_probe_ran, notes | {"start_assumed": "migration"}
         if since is not None and start < since:
             start, notes = since, notes | {"start_assumed": "since"}
-        if seen.heard - start > self._rules.max_age:
-            start, notes = seen.heard, notes | {"start_assumed": "max_age"}
-        return self._new(seen, start, notes)
+        return self._new(seen, start, notes) if seen.heard > start else None
 
     def _new(self, seen: Sighting, start: int, notes: dict[str, str]) -> Pilot:
         return Pilot(0, seen.slot, start, start, self._offset, self._offset, seen.line, notes)
@@ -149,6 +149,7 @@ class PoolMeter:
         pilot.peak_bytes, pilot.address = old.used_bytes, old.address
         if old.cpu_seconds is not None:
             pilot.cpu_seconds, pilot.sampled_seconds = float(old.cpu_seconds), old.end - old.start
+            pilot.jobs_sampled = True
         self._table[OPEN_PREFIX + key.encode()] = OPEN.pack(pilot)
         if old.outbox_id is not None:
             self._close(key, pilot, None)
@@ -163,8 +164,10 @@ class PoolMeter:
         notes = notes | {"migrated": "taken_over"}
         if (old := self._open_pilot(key)) is None:
             stub = self._stub(key)
-            if stub is None or stub.address is None or started > stub.until:
+            if stub is None or started > stub.until:
                 return None
+            if stub.address is None:  # another pilot of this name has had the row
+                return self._new(seen, stub.until, notes)
             self._table[key.encode()] = STUB.pack(replace(stub, address=None))
             return self._new(seen, stub.until, stub.notes | notes)
         if started > old.until:

@@ -1,6 +1,5 @@
 """Account for every ad of a raw chunk: as a pilot, one of its dynamic slots, a repeat, or set aside."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha1
@@ -9,7 +8,7 @@ from operator import itemgetter
 import msgspec
 
 from coretally._errors import BadDataError
-from coretally._startd.fields import FIELDS, MOST_EXTRAS, USUAL_MEMORY
+from coretally._startd.fields import FIELDS, MOST_EXTRAS, USUAL_MEMORY, parent_of
 from coretally.schemas._accounts import TEXT_LIMIT_CHARS
 from coretally.schemas._raw import StartdAds, Unreadable
 from coretally.streams._pilots.ads import Ad, all_usual, checked
@@ -18,7 +17,7 @@ from coretally.streams._pilots.values import MIB, MOST_MIB, label, required_time
 
 ADDRESS_BYTES = 8
 _CLAIMED = ("Claimed", "Preempting")
-_DYNAMIC_PART = re.compile(r"_\d+(?=@|$)")
+_MOST_VALUES = 500_000  # of extra attributes, each of which grows by its name
 
 
 @dataclass(slots=True)
@@ -44,6 +43,8 @@ def parse(body: StartdAds, time: int) -> ParsedPool:
         raise BadDataError("the chunk does not give a line and a collector for each ad")
     if len(body.fields) > len(FIELDS) + MOST_EXTRAS or any(len(name) > 100 for name in body.fields):
         raise BadDataError("the chunk has too many attributes, or one with too long a name")
+    if len(body.rows) * max(1, len(body.fields) - len(FIELDS)) > _MOST_VALUES:
+        raise BadDataError("the chunk has too many ads")
     if any(len(row) != len(body.fields) for row in body.rows):
         raise BadDataError("the chunk does not give a value of each attribute for each ad")
     if body.since is not None:
@@ -111,7 +112,7 @@ class _Poll:
         for collector, ad in dynamic:
             # An address changes when a broker of connections restarts, and slots report that in turn.
             parent = by_address.get((collector, ad.address, ad.started, ad.slot_id)) or parents.get(
-                (collector, _DYNAMIC_PART.sub("", ad.name, 1), ad.started)
+                (collector, parent_of(ad.name), ad.started)
             )
             if parent is None or parent.ad.kind == "Static":
                 parsed.non_final += 1

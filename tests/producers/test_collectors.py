@@ -80,8 +80,9 @@ def test_expressions_are_evaluated_and_undefined_is_not_two():
     assert found == {"memoryusage": 6, "Cpus": None, "Bad": None, "Far": None, "Name": "é", "L": ["a"], "Absent": None}
 
 
-def test_bytes_that_are_not_text_lose_only_their_own_attribute():
-    assert json.loads(as_json(classad2.ClassAd(r'[Name = "a"; Machine = "\377"]'), ("Name", "Machine"))) == {
+@pytest.mark.parametrize("value", [r'"\377"', r'{"a", "caf\351"}'])
+def test_bytes_that_are_not_text_lose_only_their_own_attribute(value):
+    assert json.loads(as_json(classad2.ClassAd(f'[Name = "a"; Machine = {value}]'), ("Name", "Machine"))) == {
         "Name": "a",
         "Machine": None,
     }

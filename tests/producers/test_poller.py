@@ -18,6 +18,7 @@ from coretally.producers._poller import Poller
 from coretally.producers._publisher import Publisher
 from coretally.producers._slurm_tools import SlurmTools, split_on_token
 from coretally.schemas._raw import decode_chunk
+from coretally.schemas._rules import Rules
 from coretally.streams._offline import OfflineMeter
 from tests.support.chunks import body_of
 from tests.support.deployment import CORETALLY
@@ -33,7 +34,7 @@ def ended(number, when, **cells):
 
 def published(deployment, cluster="hpc"):
     """The records that the raw topic gives, and the counts."""
-    offline = OfflineMeter("uni")
+    offline = OfflineMeter("uni", Rules())
     chunks = [decode_chunk(message.value()) for message in deployment.messages(deployment.topics.raw("uni", cluster))]
     return [record for chunk in chunks for record in offline.meter(chunk.body).records], offline.counts
 

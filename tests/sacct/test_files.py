@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from coretally._sacct import chunks
 from coretally._sacct.files import ReadOptions, read_file
 from coretally.schemas._raw import Chunk, encode_chunk
+from coretally.schemas._rules import Rules
 from coretally.streams._offline import OfflineMeter
 from tests.support.deployment import CORETALLY
 from tests.support.samples import CAPTURES, MIB, comparable, job, reference_table, sacct, step
@@ -213,7 +214,7 @@ def test_halving_a_chunk_keeps_the_usage_of_a_job_with_many_steps():
     pieces = bodies(sacct(job(0), job(1, TotalCPU="00:40.000"), *steps, job(2)))
     for _ in range(3):
         pieces = [half for body in pieces for half in (chunks.halves(body) if len(body.rows) > 1 else [body])]
-    offline = OfflineMeter("uni")
+    offline = OfflineMeter("uni", Rules())
     current = {r.job_id: (r.cpu_seconds, r.memory_peak_bytes) for body in pieces for r in offline.meter(body).records}
     assert current == {"0": (None, None), "1": (40, 40 * MIB), "2": (None, None)}
     assert (offline.counts.steps, offline.counts.rejected) == (40, 0)
@@ -228,7 +229,7 @@ def test_any_name_in_one_free_text_column_is_read_exactly(names, column):
     text = sacct(
         *(dict([*row[:column], ("JobName", name), *row[column:]]) for row, name in zip(rows, names, strict=True))
     )
-    records = [record for body in bodies(text) for record in OfflineMeter("uni").meter(body).records]
+    records = [record for body in bodies(text) for record in OfflineMeter("uni", Rules()).meter(body).records]
     assert [(r.name, r.core_seconds) for r in records] == [(name, 100 * (n + 1)) for n, name in enumerate(names)]
 
 
@@ -237,7 +238,7 @@ def test_damage_never_crashes_the_reader(edits):
     header, body = joined([HEADER]), joined(ROWS[:8])
     for place, removed, added in edits:
         body = body[:place] + added + body[place + removed :]
-    offline = OfflineMeter("uni")
+    offline = OfflineMeter("uni", Rules())
     for found in bodies(header + body):
         encode_chunk(Chunk("poll", 0, 0, True, found))
         offline.meter(found)

@@ -10,7 +10,8 @@ import pytest
 
 from coretally._errors import SetupError
 from coretally.sinks._gratia import sink
-from coretally.sinks._gratia.ledger import open_sent_ledger
+from coretally.sinks._gratia.entries import Page, decode_page
+from coretally.sinks._gratia.ledger import messages_of, open_sent_ledger
 from tests.support.deployment import in_background
 from tests.support.gratia import Receiver, make_certificates
 from tests.support.samples import at, record
@@ -207,14 +208,49 @@ def test_a_later_version_is_never_a_second_charge_and_is_listed(gratia, cli):
     gratia.run(record(500, generation=3, supersedes=(record(50).record_id,), core_seconds=6000.0), record(6, **later))
     assert (gratia.held(), len(gratia.receiver.published)) == ([*numbers(6), "60"], 7)
     rows = cli("gratia", "corrections", "--format", "jsonl").rows
-    assert [
+    assert sorted(
         (row["job_id"], row["change"], row["fields"], row["sent_core_seconds"], row["core_seconds"]) for row in rows
-    ] == [
+    ) == [
         ("0", "corrected", "Processors", 7200, 14400),
         ("1", "retracted", "", 7200, 0),
         ("2", "billed elsewhere", "", 7200, 0),
         ("5", "superseded", "", 7200, 0),
         ("500", "supersedes", "", 0, 6000),
+    ]
+
+
+def test_every_order_of_superseding_lists_what_gratia_lacks(gratia, cli):
+    def replaces(number):
+        return {"generation": 2, "supersedes": (record(number).record_id,)}
+
+    gratia.run(record(1), record(2), record(3), record(30), record(4, cores=None))
+    gratia.run(record(1, revision=2, change="corrected", cores=4, core_seconds=14400.0))
+    gratia.run(
+        record(10, **replaces(1), core_seconds=14400.0),
+        record(20, **replaces(2), billed_elsewhere=True),
+        record(30, **replaces(3), change="corrected"),
+        record(40, **replaces(4)),
+    )
+    gratia.run(record(40, generation=3, change="retracted"), record(4, generation=3, core_seconds=100.0))
+    rows = cli("gratia", "corrections", "--format", "jsonl").rows
+    assert gratia.held() == ["1", "2", "3", "30", "40"]
+    assert sorted((row["job_id"], row["change"], row["core_seconds"] - row["sent_core_seconds"]) for row in rows) == [
+        ("1", "superseded", -7200),
+        ("10", "supersedes", 14400),
+        ("2", "superseded", -7200),
+        ("3", "superseded", -7200),
+        ("4", "supersedes", 100),
+        ("40", "retracted", -7200),
+    ]
+
+
+def test_only_a_pilot_s_time_after_its_cutover_is_sent(gratia):
+    gratia.configure(pilot_cutover=at(4500), cutover=at(99_999))
+    hours = [{"start_time": at(3600 * n), "end_time": at(3600 * n + 3600), "kind": "pilot"} for n in range(3)]
+    gratia.run(*(record(n, **hour) for n, hour in enumerate(hours)), record(9, kind="pilot", end_time=at(4500)))
+    assert sorted((d["StartTime"][11:], d["WallDuration"], d["CpuDuration"]) for d in gratia.receiver.published) == [
+        ("01:15:00Z", 2700, 4050),
+        ("02:00:00Z", 3600, 5400),
     ]
 
 
@@ -236,6 +272,8 @@ def test_what_is_no_charge_is_not_sent_until_it_becomes_one(gratia, cli):
         record(6, vo="cms", billed_elsewhere=True),
     )
     assert gratia.held() == ["0"]
+    unsent = cli("gratia", "unsent", "--format", "jsonl").rows
+    assert {row["job_id"]: row["reason"] for row in unsent} == {"4": "size unknown", "5": "no VO"}
     assert "2 skipped (before the cut-over)" in cli("gratia", "corrections").err
     gratia.run(
         record(4, vo="cms", revision=2, change="corrected"), record(5, vo="cms", generation=2, change="corrected")
@@ -282,6 +320,22 @@ def test_a_large_backlog_goes_through(gratia):
     draw = random.Random(1)
     gratia.run(*(record(n, name=draw.randbytes(400).hex()) for n in range(3000)))
     assert len(gratia.receiver.published) == len(gratia.receiver.documents) == 3000
+
+
+def test_a_page_with_very_many_sites_is_split():
+    draw = random.Random(1)
+    sites = [draw.randbytes(250).hex() for _ in range(4000)]
+    page = Page(
+        senders=[(site, True) for site in sites],
+        probes=[(site[::-1], site) for site in sites],
+        positions=[("id", 0, 1)],
+    )
+    parts = list(map(decode_page, messages_of(page)))
+    assert ([sender for part in parts for sender in part.senders], [p.positions for p in parts if p.positions]) == (
+        page.senders,
+        [parts[-1].positions],
+    )
+    assert len(parts) > 1
 
 
 def test_a_lost_ledger_topic_stops_the_sink(gratia):

@@ -170,3 +170,21 @@ def test_a_missing_or_newer_store_is_explained(cli, tmp_path, monkeypatch):
     with duckdb.connect(tmp_path / "store.duckdb") as db:
         db.execute("CREATE TABLE store_format AS SELECT 2 AS version")
     assert "upgrade coretally" in cli("report").err
+
+
+def test_a_pilot_is_one_job_however_many_slices_it_has_and_its_idle_time_is_shown(report):
+    def piece(hour, partial=False, **attributes):
+        times = {"start_time": at(3600 * hour), "end_time": at(3600 * hour + 3600)}
+        return record(hour, kind="pilot", partial=partial, **times, attributes=attributes)
+
+    records = [
+        record(9),
+        piece(0, partial=True, idle_core_seconds="3600"),
+        piece(1, idle_core_seconds="1800"),
+        piece(2, resumed="true"),
+    ]
+    rows = report(records, "--by", "kind").rows
+    assert [(row["kind"], row["jobs"], row["core_hours"], row["idle_core_hours"]) for row in rows] == [
+        ("job", 1, 2, None),
+        ("pilot", 1, 6, 1.5),
+    ]

@@ -119,6 +119,18 @@ def test_outputs_appended_to_one_file_are_polls_in_turn(meter, form):
     assert (row["wall_seconds"], row["cpu_seconds"]) == (191, pytest.approx(0.99235 * 91, abs=0.01))
 
 
+def test_a_new_pilot_at_the_start_of_an_appended_long_form_keeps_its_jobs(meter):
+    def output(*ads):
+        plain = ({name: value for name, value in ad.items() if name != "ChildName"} for ad in ads)
+        return "".join("".join(f"{name} = {json.dumps(value)}\n" for name, value in ad.items()) + "\n" for ad in plain)
+
+    text = output(*pilot("b", heard=900))
+    for heard in (1800, 2700):
+        parent, job = pilot("a", jobs=[(8, 8, 100)], heard=heard)
+        text += output(parent, *pilot("b", heard=heard), job)
+    assert [(row["wall_seconds"], row["cpu_seconds"]) for row in meter(text).rows] == [(2700, 8 * 2700), (2700, 0)]
+
+
 @pytest.mark.parametrize("name", ["mixed.json", "mixed.long"])
 def test_gpus_are_billed_and_static_slots_are_when_asked_for(meter, name):
     usual = meter(ADS / name)
@@ -198,9 +210,10 @@ def test_a_long_form_that_was_cut_loses_only_its_last_ad(meter):
         ((ADS / "status-busy.json").read_bytes()[:5000], "damaged or cut short"),
         ("Name   OpSys  Arch  State\nslot1@a LINUX X86_64 Unclaimed\n", "condor_status -json"),
         (json.dumps(json.loads(line(900, pilot())), indent=1), "each poll must be on one line"),
+        (f"[{line(900, pilot())}]", "it is a list of polls"),
         (Path("missing"), "no such file"),
     ],
-    ids=["projected", "cut", "table", "indented", "missing"],
+    ids=["projected", "cut", "table", "indented", "list", "missing"],
 )
 def test_a_file_that_cannot_be_read_says_why(meter, content, cause):
     outcome = meter(content)

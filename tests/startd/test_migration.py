@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.util
 import json
+import os
 import sqlite3
 from pathlib import Path
 
@@ -94,6 +95,18 @@ def test_a_pilot_that_the_old_probe_may_have_billed_and_forgotten_starts_at_the_
     ]
 
 
+@pytest.mark.parametrize("outbox", [[], [UNSENT]])
+def test_an_old_probe_that_has_closed_every_pilot_hands_over_at_its_last_write(outbox):
+    os.utime(path := database(outbox=outbox), (T0 + 2 * HOUR,) * 2)
+    assert migrated(path).poll(3 * HOUR, pilot()).close().spans() == [(0, 500)] * len(outbox) + [(2 * HOUR, 3 * HOUR)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_restart_whose_dead_ad_lingers_is_not_billed_twice(order):
+    answers = [pilot(heard=950), pilot(start=1000)][::order]
+    assert migrated(database([job(0, 1800)])).poll(2000, *answers).close().spans() == [(0, 1800), (1800, 2000)]
+
+
 def test_the_outbox_becomes_records_once_and_a_bad_row_is_set_aside():
     rows = [UNSENT, UNSENT | {"id": 8}, UNSENT | {"id": 9, "SiteName": None}, UNSENT | {"id": 10, "Processors": "x"}]
     pool = migrated(database(outbox=rows), times=2)
@@ -160,10 +173,16 @@ class TestCommand:
             (stamp(T0 + DAY), 8 * 1800),
         ]
 
-    def test_a_pool_that_has_been_polled_is_refused(self, cli):
-        assert cli("import", "startd", "polls", "--pool", "other").status == 0
-        outcome = cli("migrate", "osgpilot", database([job(DAY, DAY + 900)]), "--pool", "other")
+    def test_a_pool_that_has_been_polled_is_refused(self, deployment, cli):
+        deployment.configure(htcondor={"pool": {"collectors": ["127.0.0.1:1"]}})
+        assert cli("import", "startd", "polls").status == 0
+        outcome = cli("migrate", "osgpilot", database([job(DAY, DAY + 900)]))
         assert (outcome.status, "polled already" in outcome.err) == (2, True)
+
+    def test_a_mistyped_pool_is_refused(self, cli):
+        for command in (("import", "startd", "polls"), ("migrate", "osgpilot", database([job(0, 900)]))):
+            outcome = cli(*command, "--pool", "pol")
+            assert (outcome.status, "there is no pool pol; the settings have pool" in outcome.err) == (2, True)
 
     @pytest.mark.parametrize(
         ("content", "cause"), [(None, "no such file"), (b"", "no such table"), (b"x" * 200, "not a database")]

@@ -1,8 +1,10 @@
 """The rules for pilots, through intake and several meter partitions."""
 
+import contextlib
 import itertools
 
 import pytest
+import rocksdict
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import astuple
@@ -10,7 +12,7 @@ from msgspec.structs import astuple
 from coretally._startd.fields import FIELDS, Selection
 from coretally.schemas import _avro
 from coretally.streams._pilots.meter import OPEN_PREFIX
-from coretally.streams._state import MemoryTable
+from coretally.streams._table import Checkpoint, Overlay, Store
 from tests.support.pilots import DAY, HOUR, Pool, live_poll, pilot
 from tests.support.samples import MIB, T0
 
@@ -131,6 +133,16 @@ class TestSamples:
         pool = Pool().poll(900, pilot(jobs=[(2, busy, None)])).close()
         assert pool.spans("cpu_seconds", "cpu_basis", "claimed_core_seconds") == [(0, 900, None, "unknown", "1800")]
 
+    def test_idle_time_does_not_make_unsampled_jobs_look_idle(self):
+        pool = Pool().poll(300, pilot()).poll(900, pilot(jobs=[(8, None, None)])).close()
+        assert pool.spans("cpu_seconds", "cpu_basis") == [(0, 900, None, "unknown")]
+
+    @pytest.mark.parametrize("name", ["slot{}@one-host", "host{}"])
+    def test_very_many_slots_that_look_like_one_startd_are_all_billed(self, name, monkeypatch):
+        monkeypatch.setattr("coretally._startd.snapshot._CHUNK_BYTES", 10_000)
+        ads = [ad for number in range(300) for ad in pilot(Name=name.format(number), SlotID=number)]
+        assert Pool().poll(900, ads).close().spans() == [(0, 900)] * 300
+
     def test_time_with_no_sample_is_stated(self):
         pool = Pool().poll(900, pilot(jobs=[(2, None, None)])).poll(1000, pilot(jobs=[(2, 2, None)])).close()
         assert pool.spans("cpu_seconds", "cpu_basis", "unsampled_seconds") == [(0, 1000, 200, "sampled", "900")]
@@ -157,6 +169,17 @@ class TestClocks:
         pool = Pool().poll(900, pilot(start=-400 * DAY)).poll(1800, pilot(start=-400 * DAY)).close()
         assert pool.spans("start_assumed") == [(900, 1800, "max_age")]
 
+    def test_an_ancient_first_ad_does_not_open_the_way_to_years_of_slices(self):
+        pool = Pool().poll(900, pilot(start=-9000 * DAY, heard=60 - 9000 * DAY)).poll(1800, pilot(start=-9000 * DAY))
+        assert pool.poll(2700, pilot(start=-9000 * DAY)).close().spans("core_seconds") == [
+            (-9000 * DAY, 60 - 9000 * DAY, 480),
+            (1800, 2700, 7200),
+        ]
+
+    def test_a_mistyped_since_or_one_wild_clock_reading_leaves_nothing_behind(self):
+        pool = Pool().poll(900, pilot(), since=T0 + 365 * DAY).poll(950, pilot(heard=950, MyCurrentTime=DAY))
+        assert pool.poll(1800, pilot()).close().spans() == [(0, 1800)]
+
     def test_nothing_before_since_is_billed(self):
         pool = Pool().poll(900, pilot("a") + pilot("b", start=700) + pilot("c", heard=400), since=T0 + 500).close()
         assert pool.spans("start_assumed") == [(500, 900, "since"), (700, 900, None)]
@@ -167,13 +190,45 @@ VIEW = st.tuples(st.sampled_from(STARTDS), st.integers(0, 2000), st.integers(0, 
 EVENT = st.tuples(
     st.sampled_from([0, 1, 900, 900, HOUR, 5 * HOUR, DAY, 3 * DAY, -900, -DAY]),
     st.lists(st.none() | st.lists(VIEW, max_size=4), min_size=1, max_size=3),
-    st.sampled_from(["", "", "", "sent twice", "read again", "worker restarts", "close"]),
+    st.sampled_from(["", "worker commits", "worker commits", "sent twice", "read again", "worker restarts", "close"]),
 )
 
 
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with contextlib.closing(
+        rocksdict.Rdict(str(tmp_path_factory.mktemp("table")), rocksdict.Options(raw_mode=True))
+    ) as db:
+        yield Store(db)
+
+
+class Worker(Pool):
+    """One partition on RocksDB. A restart loses all since the last commit, and reads the raw topic from its start."""
+
+    def __init__(self, store, **rules):
+        super().__init__(1, **rules)
+        store.clear()
+        self._store, self._rules, self._raw, self._committed = store, rules, {}, []
+        self.tables = [Overlay(store)]
+
+    def feed(self, *messages):
+        self._raw |= dict(enumerate(messages, self.offset))
+        return super().feed(*messages)
+
+    def commit(self):
+        self._store.write(self.tables[0].changes, Checkpoint("id", 0, 0))
+        self.tables, self._committed = [Overlay(self._store)], list(self.records)
+
+    def restart(self):
+        super().__init__(1, **self._rules)
+        self.tables, self.records = [Overlay(self._store)], list(self._committed)
+        self.feed(*self._raw.values())
+
+
 @given(st.lists(EVENT, max_size=25), st.booleans(), st.sampled_from([DAY, 7 * HOUR]))
-def test_slices_neither_overlap_nor_leave_a_gap(events, midnight, longest):
-    pools = [Pool(partitions, split_at_midnight=midnight, split_after=longest) for partitions in (1, 3)]
+def test_slices_neither_overlap_nor_leave_a_gap(store, events, midnight, longest):
+    rules = {"split_at_midnight": midnight, "split_after": longest}
+    pools = [worker := Worker(store, **rules), Pool(3, **rules)]
     time, last_heard, rows = 1000, {}, 0
     for step, answers, fault in events:
         time, ads = max(1, time + step), []
@@ -189,8 +244,10 @@ def test_slices_neither_overlap_nor_leave_a_gap(events, midnight, longest):
             if fault == "read again":
                 pool.offset -= len(messages)
                 pool.feed(*messages)
-            if fault == "worker restarts":
-                pool.tables = [MemoryTable(table.items()) for table in pool.tables]
+        if fault == "worker restarts":
+            worker.restart()
+        elif fault == "worker commits":
+            worker.commit()
 
     records = pools[0].close().records
     assert sorted(map(_avro.encode, records)) == sorted(map(_avro.encode, pools[1].close().records))

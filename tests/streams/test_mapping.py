@@ -73,9 +73,11 @@ def test_a_rule_marks_the_pilots_of_a_site_whose_slurm_jobs_are_metered(cli):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
+        ("map.txt", "#voi cms\n", "lists no user"),
+        ("coretally.toml", '[rules.map]\nvo = "x"', "a header [[rules.map]]"),
         ("map.txt", "ada\n", "line 1 is not a user and a VO"),
         ("map.txt", "ada cms\nada atlas\n", "line 2 gives ada a second VO"),
-        ("map.txt", "#voi cms atlas\n#VOc CMS\n", "#voi has 2 names and #VOc has 1"),
+        ("map.txt", "#voi cms atlas\n#VOc CMS\nada cms\n", "#voi has 2 names and #VOc has 1"),
         ("coretally.toml", '[[rules.map]]\nvo_map_file = "none"', "cannot read"),
         ("coretally.toml", '[[rules.map]]\nwhen = { user = "a" }', "the rule sets nothing"),
         ("coretally.toml", '[[rules.map]]\nwhen = { usr = "a" }\nvo = "x"', "rules.map.0.when.usr: no such setting"),
@@ -100,7 +102,9 @@ def test_changed_rules_are_refused_until_applied_and_then_hold_for_new_data(depl
     wait_for(deployment.metered, "the first job")
 
     Path("map.txt").write_text("ada atlas\n")
-    assert (deployment.start("intake").wait(), "FAILED  rules" in cli("check").out) == (2, True)
+    later = deployment.start("intake")
+    wait_for(lambda: "differ from those in force" in deployment.log(), "the second intake to wait")
+    assert "FAILED  rules" in cli("check").out
     differences = cli("rules")
     assert (differences.status, '+rules.map.2.vo_of_user.ada = ["atlas","atlas"]' in differences.out) == (1, True)
     charge(2)
@@ -112,6 +116,9 @@ def test_changed_rules_are_refused_until_applied_and_then_hold_for_new_data(depl
         None,
         [("1", "cms"), ("2", "cms"), ("3", "atlas")],
     )
+    intake.kill()
+    charge(4)
+    assert (wait_for(deployment.metered, "the second intake to go on").created, later.poll()) == (4, None)
     ledger = open_ledger(deployment.cluster)  # where each set began is kept, for a replay
     for progress in read_compacted(deployment.cluster, ledger.counts).values():
         assert f'[2,"{ledger.generation.rules.digest}"]]'.encode() in progress
