@@ -8,7 +8,7 @@ import lzma
 import subprocess
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from coretally._sacct import chunks
@@ -187,7 +187,7 @@ def test_a_bad_json_job_is_set_aside_and_the_rest_load(meter):
 
 
 def bodies(content):
-    return list(read_file(io.BytesIO(content.encode()), "file", ReadOptions(), lambda *_: None))
+    return list(read_file(io.BytesIO(content.encode()), "file", ReadOptions("hpc"), lambda *_: None))
 
 
 def test_nothing_off_the_allow_list_enters_a_chunk():
@@ -224,6 +224,7 @@ NAMES = st.text(st.sampled_from('ab1|\n\t ",;\u2028é:'), min_size=1, max_size=1
 
 
 @given(st.lists(NAMES, min_size=1, max_size=5), st.sampled_from([3, 4, 6]))
+@example(["1|"], 3)
 def test_any_name_in_one_free_text_column_is_read_exactly(names, column):
     rows = [list(job(n, AllocCPUS=n + 1).items()) for n in range(len(names))]
     text = sacct(
