@@ -49,6 +49,7 @@ def test_a_killed_pilot_is_one_record_in_gratia_and_in_bigquery(deployment, emul
         wait_for(deployment.metered, "the outage to be metered")
         assert deployment.usage() == []
         pool.start_collector()  # it lists nothing at first
+        wait_for_poll(lambda body: body.rows, "the pilot to report again")
         pool.wait_until_running(pool.submit(1, 600, pilot=pilot))
         wait_for_poll(lambda body: len(body.rows) == 4, "a poll with the last job")
         exports = [tmp_path / "status.json", tmp_path / "status.long"]
