@@ -58,7 +58,8 @@ class Decider:
             version < before.version or (before.state is State.SUPERSEDED and version[0] == before.version[0])
         ):
             return
-        supersedes = tuple(dict.fromkeys((*(before.supersedes if before else ()), *record.supersedes)))
+        earlier = (*before.supersedes, *before.successors) if before else ()
+        supersedes = tuple(dict.fromkeys((*earlier, *record.supersedes)))
         end = int(end_time_of(record).timestamp()) if record.end_time else None
         entry = Entry(record.record_id, State.SKIPPED, version, record.site, record.job_id, end, _charge(record))
         entry.supersedes, entry.position, entry.reason = supersedes, position, why_not_sent(record, terms)
@@ -86,7 +87,7 @@ class Decider:
                     old,
                     state=State.SUPERSEDED,
                     version=max(old.version, entry.version),
-                    supersedes=(*old.supersedes, record_id),  # if it comes back, that is in place of this one
+                    successors=(*old.successors, record_id),
                     xml=None,
                 )
         self._entries[record_id] = replace(entry, state=State.HELD if held else State.QUEUED)

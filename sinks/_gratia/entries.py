@@ -45,6 +45,7 @@ class Entry(Struct, array_like=True):
     xml: str | None = None
     supersedes: tuple[str, ...] = ()
     position: tuple[int, int] = (0, 0)  # its partition and offset in `usage`
+    successors: tuple[str, ...] = ()  # what superseded it. If it comes back, it does so in place of those
 
 
 class Amendment(Struct, array_like=True):

@@ -244,6 +244,12 @@ def test_every_order_of_superseding_lists_what_gratia_lacks(gratia, cli):
     ]
 
 
+def test_all_the_parts_that_replace_an_unsent_record_are_sent(gratia):
+    parts = [record(n, generation=2, supersedes=(record(0).record_id,)) for n in (1, 2, 3)]
+    gratia.run(record(0, billed_elsewhere=True), *parts)
+    assert gratia.held() == ["1", "2", "3"]
+
+
 def test_only_a_pilot_s_time_after_its_cutover_is_sent(gratia):
     gratia.configure(pilot_cutover=at(4500), cutover=at(99_999))
     hours = [{"start_time": at(3600 * n), "end_time": at(3600 * n + 3600), "kind": "pilot"} for n in range(3)]

@@ -17,6 +17,7 @@ from coretally._kafka.ledger import open_ledger
 from tests.support.bigquery import Dataset
 from tests.support.deployment import Deployment
 from tests.support.fake_slurm import FakeSlurm
+from tests.support.gratia import Receiver
 from tests.support.samples import T0, comparable, job, sacct, step
 from tests.support.waiting import wait_for
 
@@ -27,7 +28,12 @@ STAGES = {
     "worker b": ("stream",),
     "store": ("sink", "store"),
     "bigquery": ("sink", "bigquery"),
+    "gratia": ("sink", "gratia"),
 }
+
+
+def charges(rows):
+    return sorted((row["record_id"], row["core_seconds"]) for row in rows if row["revision"] == 1 and row["start_time"])
 
 
 class System:
@@ -36,10 +42,12 @@ class System:
     So are the polls of a pool, whose pilots are open, split, closed and resumed across the faults.
     """
 
-    def __init__(self, deployment, emulator, cli):
+    def __init__(self, deployment, emulator, gratia, cli):
         self.deployment, self.bigquery, self.slurm = deployment, Dataset(emulator), FakeSlurm(deployment.folder)
         source = {"bin_dir": str(self.slurm.bin_dir), "interval": 1, "lag": 0, "sweep_depth": 0}
-        deployment.configure(slurm={"hpc": source}, sinks={"store": {}, "bigquery": self.bigquery.section})
+        sinks = {"store": {}, "bigquery": self.bigquery.section, "gratia": {"url": gratia.url}}
+        deployment.configure(slurm={"hpc": source}, sinks=sinks)
+        self.gratia = gratia
         self.ledger = open_ledger(deployment.cluster)
         self.processes, self.files, self.polled = {}, [], []
         self._runs, self._numbers = simulate("filed", 100_000, T0, 300, seed=1), itertools.count(1)
@@ -104,6 +112,7 @@ class System:
         self.wait(lambda: len(self.deployment.messages(self.deployment.topics.usage)) >= len(expected), "usage")
         self.wait(lambda: len(self.deployment.stored()) >= len(expected), "the store")
         self.wait(lambda: self.bigquery.count() >= len(expected), "BigQuery")
+        self.wait(lambda: len(self.gratia.documents) >= len(charges(expected)), "Gratia")
         return expected
 
     def check(self, meter):
@@ -116,6 +125,8 @@ class System:
         assert comparable(self.bigquery.records()) == comparable(expected)
         assert (counts.versions, counts.rejected) == (len(expected), 0)
         assert counts.corrected > 0 and counts.slices > len(self._pilots)
+        held = [(d["GlobalJobId"], d["WallDuration"] * int(d["Processors"])) for d in self.gratia.documents.values()]
+        assert sorted(held) == charges(expected)
         revisions = {}
         for row in usage:  # each record's versions come in order
             assert row["revision"] == revisions.get(row["record_id"], 0) + 1
@@ -125,16 +136,23 @@ class System:
 
 
 @pytest.fixture
-def system(deployment, emulator, cli):
+def gratia():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def system(gratia, deployment, emulator, cli):
     deployment.configure(kafka={"partitions": 4})
-    made = System(deployment, emulator, cli)
+    made = System(deployment, emulator, gratia, cli)
     made.wait(lambda: made.workers() == [2, 2], "both workers")
     return made
 
 
 def test_each_stage_killed_in_turn(system, meter):
     topics, ledger = system.deployment.topics, system.ledger
-    busy_on = {"produce": topics.usage, "intake": ledger.observations, "store": topics.usage, "bigquery": topics.usage}
+    busy_on = {"intake": ledger.observations, "gratia": topics.gratia}
+    busy_on |= dict.fromkeys(("produce", "store", "bigquery"), topics.usage)
     for name in STAGES:
         importer = system.feed()
         assert importer.wait() == 0
@@ -181,12 +199,12 @@ def test_state_folders_and_group_offsets_can_be_lost(system, meter):
     system.check(meter)
 
 
-def test_the_broker_killed(tmp_path, emulator, meter, cli):
+def test_the_broker_killed(tmp_path, emulator, gratia, meter, cli):
     with (
         LocalBroker(tmp_path / "broker", load(None).broker) as broker,
         Deployment(broker.address, tmp_path) as deployment,
     ):
-        system = System(deployment, emulator, cli)
+        system = System(deployment, emulator, gratia, cli)
         system.wait(lambda: system.workers() == [1, 1], "both workers")
         importer = system.when_work_reaches(system.ledger.changelog)
         broker.process.kill()
