@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_STOP_SECONDS = 20
 
 
 def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
@@ -44,11 +45,17 @@ def end(children: Sequence[subprocess.Popen[bytes]], grace_seconds: float = 15) 
         killer.cancel()
 
 
-def stop_on_signals() -> threading.Event:
-    """An event that Ctrl-C, SIGTERM or a hang-up sets."""
+def stop_on_signals(*, insist: bool = False) -> threading.Event:
+    """An event that Ctrl-C, SIGTERM or a hang-up sets.
+
+    With `insist`, the kernel ends the process if it has not left a while later. That is for a stage, which is safe to
+    kill, may be waiting on a broker that has gone, and has no one else to kill it once its parent has died.
+    """
     stop = threading.Event()
 
     def handle(*_: object) -> None:
+        if insist:
+            signal.alarm(signal.alarm(0) or _STOP_SECONDS)
         # The handler may interrupt the main thread while it holds the event's lock.
         threading.Thread(target=stop.set).start()
 

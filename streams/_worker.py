@@ -18,6 +18,7 @@ from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import Ledger, open_ledger
 from coretally._kafka.stage import keep_running
+from coretally._processes import stop_on_signals
 from coretally.streams._faust import App, Fetched, store_of
 from coretally.streams._partition import Partition
 from coretally.streams._table import Store
@@ -43,10 +44,17 @@ def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
     folder, lock = claim_folder(state_dir / ledgers[0].group)
     with lock:
         worker = _Worker(cluster, ledgers[0], folder)
-        # mode's worker, which Faust's extends only with a banner and a spinner on standard output
-        mode.Worker(
+        _Process(
             worker.app, loop=worker.app.loop, quiet=True, redirect_stdouts=False, override_logging=False
         ).execute_from_commandline()
+
+
+class _Process(mode.Worker):
+    """mode's worker, which Faust's extends only with a banner and a spinner on standard output."""
+
+    def install_signal_handlers(self) -> None:
+        super().install_signal_handlers()
+        stop_on_signals(insist=True)  # runs even while the loop is blocked, and the loop still hears the signal
 
 
 class _Worker:

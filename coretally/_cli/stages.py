@@ -74,7 +74,7 @@ def produce(
     if since and not settings.slurm:
         raise SetupError("--since is for Slurm; a collector keeps no history")
     require(*["htcondor"] * bool(settings.htcondor))
-    stop = stop_on_signals()
+    stop = stop_on_signals(insist=True)
     # Under `up` the stages share one terminal, and the producer is not in its foreground.
     bars = Progress(console=Console(stderr=True), disable=not (sys.stderr.isatty() and (once or since)))
     tasks: dict[tuple[str, str], TaskID] = {}
@@ -112,7 +112,7 @@ def intake(config: ConfigOption = None) -> None:
 
     settings = start(config, "intake")
     with connected(settings, briefly=False) as cluster:
-        _intake.run(cluster, settings.state_dir, settings.rules.stored, stop_on_signals())
+        _intake.run(cluster, settings.state_dir, settings.rules.stored, stop_on_signals(insist=True))
 
 
 def stream(config: ConfigOption = None) -> None:
@@ -122,7 +122,7 @@ def stream(config: ConfigOption = None) -> None:
 
     settings = start(config, "stream")
     with connected(settings, briefly=False) as cluster:
-        _worker.run(cluster, settings.state_dir, stop_on_signals())
+        _worker.run(cluster, settings.state_dir, stop_on_signals(insist=True))
 
 
 def sink(name: SinkName, config: ConfigOption = None) -> None:
@@ -135,12 +135,12 @@ def sink(name: SinkName, config: ConfigOption = None) -> None:
         if name is SinkName.BIGQUERY and settings.sinks.bigquery:
             from coretally.sinks._bigquery import sink as bigquery
 
-            bigquery.run(cluster, settings.sinks.bigquery, settings.site, stop_on_signals())
+            bigquery.run(cluster, settings.sinks.bigquery, settings.site, stop_on_signals(insist=True))
         elif name is SinkName.GRATIA and settings.sinks.gratia:
             from coretally.sinks._gratia import sink as gratia
 
-            gratia.run(cluster, settings.sinks.gratia, settings.state_dir, stop_on_signals())
+            gratia.run(cluster, settings.sinks.gratia, settings.state_dir, stop_on_signals(insist=True))
         else:
             from coretally.sinks._store import sink as store
 
-            store.run(cluster, settings.store_path, stop_on_signals())
+            store.run(cluster, settings.store_path, stop_on_signals(insist=True))

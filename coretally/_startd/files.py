@@ -127,8 +127,7 @@ class Reader:
         if not heard:
             raise InputError(
                 "no ad has a LastHeardFrom that is a past time in epoch seconds, so the time of the poll is unknown. "
-                "Leave out "
-                f"`-attributes`, or give it: {','.join((*self.selection.fields, OSG_MARK))}"
+                f"Leave out `-attributes`, or give it: {','.join((*self.selection.fields, OSG_MARK))}"
             )
         snapshot = Snapshot(empty, self.selection, self.left_out)
         snapshot.add(0, ads)

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -90,6 +91,35 @@ def test_from_init_to_report_and_through_a_restart(tmp_path, cli, meter):
         children = process.children(recursive=True)
         process.kill()
         wait_for(lambda: all_gone(children), "the stages and the broker to follow a killed `up`")
+
+
+STUCK = """
+import pathlib, sys, threading
+from coretally._cli import main
+from coretally.sinks._store.sink import _Sink
+from coretally.streams._partition import Partition
+
+def wait_for_a_broker_that_has_gone(_):
+    pathlib.Path(sys.argv[1] + ".stuck").touch()
+    threading.Event().wait()
+
+Partition.restore = _Sink.run = wait_for_a_broker_that_has_gone
+main()
+"""
+
+
+def test_a_stage_that_is_stuck_still_ends_when_it_is_told_to(deployment, cli, tmp_path):
+    assert cli("import", "sacct", CAPTURES / "recommended.txt").status == 0
+    intake = deployment.start("intake")
+    stuck = [subprocess.Popen([sys.executable, "-c", STUCK, *stage]) for stage in (["stream"], ["sink", "store"])]
+    try:
+        wait_for(lambda: len(list(tmp_path.glob("*.stuck"))) == 2, "both to be stuck")
+        for stage in (intake, *stuck):
+            stage.terminate()
+        assert [stage.wait(90) for stage in (intake, *stuck)] == [0, -signal.SIGALRM, -signal.SIGALRM]
+    finally:
+        for stage in stuck:
+            stage.kill()
 
 
 def test_a_stage_alone_says_that_no_broker_is_running(cli):
