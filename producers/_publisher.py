@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from coretally._errors import SetupError
 from coretally._kafka import topics
@@ -30,6 +30,13 @@ class Publisher:
     def poll(self, at: int | None = None) -> "Poll":
         """A poll that was made now, or `at` an earlier time."""
         return Poll(self, self._writer, int(time.time()) if at is None else at)
+
+    def publish(self, bodies: Iterable[Body], at: int | None = None, *, wait: bool = True) -> None:
+        """One whole poll."""
+        poll = self.poll(at)
+        for body in bodies:
+            poll.add(body)
+        poll.finish(wait=wait)
 
     def flush(self) -> None:
         self._writer.flush()

@@ -105,7 +105,8 @@ def _messages(batch: Batch) -> list[bytes]:
 def _halves(batch: Batch) -> tuple[Batch, Batch]:
     first, second = replace(batch), replace(batch, steps=0, non_final=0, duplicates=0)
     first.runs, second.runs = _split(batch.runs)
-    second.unreadable, first.unreadable = (rows[::-1] for rows in _split(batch.unreadable[::-1]))
+    aside = len(batch.unreadable) // 2  # rounded down, so that a lone run and a lone reject are parted
+    first.unreadable, second.unreadable = batch.unreadable[:aside], batch.unreadable[aside:]
     if batch.pool:
         first.pool, second.pool = replace(batch.pool), replace(batch.pool)
         first.pool.sightings, second.pool.sightings = _split(batch.pool.sightings)

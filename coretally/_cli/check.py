@@ -25,18 +25,19 @@ def check(config: ConfigOption = None) -> None:
     settings = start(config, "check")
     print(f"ok      settings: {config_file(config) or 'no file, so the defaults'}")
     failed = False
-    for name, test in _checks(settings):
-        try:
-            print(f"ok      {name}: {printable(test())}", flush=True)
-        except CoretallyError as error:
-            print(f"FAILED  {name}: {printable(str(error))}", flush=True)
-            failed = True
+    with contextlib.ExitStack() as until_the_end:
+        for name, test in _checks(settings, until_the_end):
+            try:
+                print(f"ok      {name}: {printable(test())}", flush=True)
+            except CoretallyError as error:
+                print(f"FAILED  {name}: {printable(str(error))}", flush=True)
+                failed = True
     raise typer.Exit(int(failed))
 
 
-def _checks(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+def _checks(settings: Settings, until_the_end: contextlib.ExitStack) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "state_dir", partial(_check_folder, settings.state_dir)
-    yield "kafka", partial(_check_kafka, settings)
+    yield "kafka", partial(_check_kafka, settings, until_the_end)
     for cluster in settings.slurm:
         yield f"slurm.{cluster}", partial(_check_slurm, settings, cluster)
     for pool in settings.htcondor:
@@ -56,7 +57,8 @@ def _check_folder(folder: Path) -> str:
     return f"{folder} is writable"
 
 
-def _check_kafka(settings: Settings) -> str:
+def _check_kafka(settings: Settings, until_the_end: contextlib.ExitStack) -> str:
+    until_the_end.enter_context(connected(settings, briefly=True))  # so that a local broker starts once for all checks
     with connected(settings, briefly=True) as cluster:
         cluster.topic_names()
         _check_rights(cluster, settings)

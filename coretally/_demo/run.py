@@ -97,20 +97,16 @@ def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) ->
         "".join(run.lines() for run in runs[-200:]) + "hpc|9|9|COMPLETED|17\n" * damaged,
     )
     for text in polls:
-        poll = publisher.poll()
-        for body in read_file(io.BytesIO(f"{HEADER}\n{text}".encode()), "sacct.txt", ReadOptions(), lambda *_: None):
-            poll.add(body)
-        poll.finish()
+        publisher.publish(
+            read_file(io.BytesIO(f"{HEADER}\n{text}".encode()), "sacct.txt", ReadOptions(), lambda *_: None)
+        )
 
 
 def _report_pool(publisher: Publisher, pilots: list[pool.SimulatedPilot], first_day: int) -> None:
     lines = "".join(json.dumps(snapshot) + "\n" for snapshot in pool.snapshots(pilots, first_day, _DAYS))
     reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), int(time.time()))
     for moment, bodies in reader.polls(io.BytesIO(lines.encode()), "polls.jsonl"):
-        poll = publisher.poll(moment)
-        for body in bodies:
-            poll.add(body)
-        poll.finish(wait=False)
+        publisher.publish(bodies, moment, wait=False)
     publisher.flush()
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from coretally._errors import InputError
 from coretally._startd.fields import parent_of
+from coretally._startd.snapshot import boundaries
 from coretally.schemas._raw import OsgPilotState, Unreadable
 
 _CHUNK_ROWS = 2000
@@ -58,8 +59,7 @@ def _pilot(row: dict[str, Any], line: int) -> object:
 
 def halves(body: OsgPilotState) -> tuple[OsgPilotState, OsgPilotState]:
     """Shrink a chunk that is too large for a message. It is cut between pilots, and a lone one is set aside."""
-    pilots = list(map(_pilot, body.rows, body.lines))
-    cuts = [index for index in range(1, len(pilots)) if pilots[index] != pilots[index - 1]]
+    cuts = boundaries(list(map(_pilot, body.rows, body.lines)))
     if not cuts:
         aside = [Unreadable(line, "this pilot's rows are too large for one message", None) for line in body.lines]
         aside = aside or body.unreadable

@@ -15,7 +15,7 @@ _decode = msgspec.json.Decoder().decode
 
 
 class RowReader:
-    """JSON goes straight into a struct of the spellings seen so far, which takes a third of the time of a dict."""
+    """JSON goes straight into a struct of the spellings seen so far, which is quicker than a dict."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self._names = names

@@ -109,7 +109,7 @@ def halves(body: StartdAds) -> tuple[StartdAds, StartdAds]:
         return replace(body, unreadable=body.unreadable[:half]), replace(body, unreadable=body.unreadable[half:])
     startds = [(str(row[0]).partition("@")[2], row[1]) for row in body.rows]
     pilots = [parent_of(str(row[0])) for row in body.rows]
-    cuts = _changes(startds) or (_changes(pilots) if len(pilots) > _STARTD_ROWS else [])
+    cuts = boundaries(startds) or (boundaries(pilots) if len(pilots) > _STARTD_ROWS else [])
 
     def part(start: int, end: int | None) -> StartdAds:
         span = slice(start, end)
@@ -122,5 +122,6 @@ def halves(body: StartdAds) -> tuple[StartdAds, StartdAds]:
     return part(0, middle), part(middle, None)
 
 
-def _changes(keys: Sequence[object]) -> list[int]:
+def boundaries(keys: Sequence[object]) -> list[int]:
+    """The places at which the key changes."""
     return [index for index in range(1, len(keys)) if keys[index] != keys[index - 1]]

@@ -58,10 +58,7 @@ def migrate(kafka: Cluster, site: str, bodies: list[OsgPilotState]) -> bool:
                 "since, stop it now: whatever it sends from then on is a second charge"
             )
         return False
-    poll = publisher.poll()
-    for body in bodies:
-        poll.add(body)
-    poll.finish()
+    publisher.publish(bodies)
     return True
 
 

@@ -53,9 +53,6 @@ def _publish(publisher: Publisher, pool: str, settings: PoolSettings, answers: l
     for answer in answers:
         if answer.failure is not None:
             log.warning("a collector gave no answer", pool=pool, collector=answer.collector, cause=answer.failure)
-    poll = publisher.poll()
-    for body in snapshot.bodies():
-        poll.add(body)
-    poll.finish()
+    publisher.publish(snapshot.bodies())
     log.info("published", pool=pool, ads=ads, answered=len(given), silent=len(empty.silent))
     return empty.silent

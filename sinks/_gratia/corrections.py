@@ -6,11 +6,9 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from coretally.sinks._gratia.decide import UNFIT
-from coretally.sinks._gratia.entries import FROZEN, Charge, Entry, State
+from coretally.sinks._gratia.entries import FROZEN, NO_CHARGE, Charge, Entry, State
 from coretally.sinks._gratia.index import Index
 from coretally.sinks._gratia.terms import NO_VO, SIZE_UNKNOWN
-
-_NOTHING = Charge(0.0, 0.0, 0.0)
 
 
 class Correction(Struct):
@@ -48,11 +46,11 @@ def corrections(index: Index) -> Iterator[Correction]:
         latest = amendment or entry
         superseded = superseded_in is not None and superseded_in >= latest.version[0]
         if entry.state in FROZEN and superseded:
-            yield _row(entry, "superseded", entry.charge, _NOTHING)
+            yield _row(entry, "superseded", entry.charge, NO_CHARGE)
         elif entry.state in FROZEN and amendment and amendment.change:
             yield _row(entry, amendment.change, entry.charge, amendment.charge, amendment.fields)
-        elif entry.state is State.HELD and not superseded and latest.charge != _NOTHING:
-            yield _row(entry, "supersedes", _NOTHING, latest.charge)
+        elif entry.state is State.HELD and not superseded and latest.charge != NO_CHARGE:
+            yield _row(entry, "supersedes", NO_CHARGE, latest.charge)
 
 
 def unsent(index: Index) -> Iterator[Unsent]:

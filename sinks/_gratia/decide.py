@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from coretally._errors import BadDataError
 from coretally.schemas._usage import UsageRecord
-from coretally.sinks._gratia.entries import CHARGED, Amendment, Charge, Entry, Page, State
+from coretally.sinks._gratia.entries import CHARGED, NO_CHARGE, Amendment, Charge, Entry, Page, State
 from coretally.sinks._gratia.records import end_time_of, render
 from coretally.sinks._gratia.terms import Resolved, Sender, Terms, after_cutover, distinct, sender_of, why_not_sent
 
@@ -117,7 +117,7 @@ class Decider:
 
 def _charge(record: UsageRecord) -> Charge:
     if record.change == "retracted" or record.billed_elsewhere:
-        return Charge(0.0, 0.0, 0.0)
+        return NO_CHARGE
     return Charge(record.core_seconds, record.gpu_seconds, record.cpu_seconds)
 
 

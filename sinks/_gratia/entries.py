@@ -30,6 +30,9 @@ class Charge(Struct, frozen=True, array_like=True):
     cpu_seconds: float | None = None
 
 
+NO_CHARGE = Charge(0.0, 0.0, 0.0)
+
+
 class Entry(Struct, array_like=True):
     """What the sink decided for a record. Once it is frozen, only `state` changes."""
 

@@ -57,10 +57,11 @@ class SentLedger:
     def changes(self, settings: GratiaSettings) -> list[str]:
         """How the settings would treat the sites that are already in the ledger differently."""
         before, after = self.index.terms(), terms_of(settings)
+        if before is None or before == after:
+            return []
         return [
             f"{'pilots' if sender.pilot else 'jobs'} of {sender.site}: {name} from {_shown(old)} to {_shown(new)}"
-            for sender in (self.index.senders() if before != after else ())
-            if before
+            for sender in self.index.senders()
             for name, old, new in zip(Resolved._fields, before.of(sender), after.of(sender), strict=True)
             if old != new
         ]
