@@ -14,7 +14,7 @@ from coretally._supervisor import stages_of
 from coretally.schemas._columns import USAGE_COLUMNS
 from tests.support.deployment import CORETALLY
 from tests.support.fake_slurm import FakeSlurm
-from tests.support.samples import CAPTURES, job, sacct
+from tests.support.samples import CAPTURES, job, record, sacct
 
 TEMPLATE = files("coretally._cli").joinpath("template.toml").read_text()
 
@@ -135,3 +135,13 @@ def test_a_reader_that_leaves_early_causes_no_error_message(tmp_path):
         assert b"job_id" in meter.stdout.readline()
         meter.stdout.close()
         assert meter.stderr.read() == b""
+
+
+@pytest.mark.parametrize(("arguments", "status"), [(("tail", "-f"), 0), (("rejects", "-f"), 0), (("tail",), 130)])
+def test_ctrl_c_ends_a_follower_normally_even_while_it_prints(deployment, cli, monkeypatch, arguments, status):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    deployment.publish(record(1))
+    monkeypatch.setattr("coretally._cli.output.Printer.print", interrupt)
+    assert cli(*arguments).status == status

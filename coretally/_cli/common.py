@@ -65,6 +65,11 @@ def require_period(since: datetime | None, until: datetime | None) -> None:
         raise SetupError("--to must be later than --from. It is left out, so for one day give the next day as --to")
 
 
+def until_interrupted(following: bool) -> contextlib.suppress:
+    """Ctrl-C is how a command that follows is meant to end, wherever in its work it lands."""
+    return contextlib.suppress(*[KeyboardInterrupt] * following)
+
+
 @contextlib.contextmanager
 def connected(settings: Settings, *, briefly: bool) -> Iterator["Cluster"]:
     """The configured Kafka, else the broker of a running `coretally up`.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from coretally._cli.common import ConfigOption, connected, moment, require, require_period, start
+from coretally._cli.common import ConfigOption, connected, moment, require, require_period, start, until_interrupted
 from coretally._cli.output import Format, FormatOption, Printer, record_printer, say
 from coretally._errors import BadDataError, SetupError
 from coretally.schemas._accounts import Reject
@@ -72,7 +72,7 @@ def tail(
     from coretally._kafka.ledger import published_schemas
     from coretally.schemas._avro import Decoder
 
-    with connected(start(config, "tail"), briefly=not follow) as cluster:
+    with until_interrupted(follow), connected(start(config, "tail"), briefly=not follow) as cluster:
         printer, decoder = record_printer(form), Decoder(published_schemas(cluster))
         for messages in _read(cluster, cluster.topics.usage, None if everything else last, follow):
             records = []
@@ -89,7 +89,7 @@ def rejects(follow: Follow = False, form: FormatOption = Format.TABLE, config: C
     from coretally._kafka.ledger import source_accounts
 
     shown = {"stage": "", "topic": "", "offset": ",", "file": "", "line": ",", "reason": ""}
-    with connected(start(config, "rejects"), briefly=not follow) as cluster:
+    with until_interrupted(follow), connected(start(config, "rejects"), briefly=not follow) as cluster:
         printer = Printer(form, Reject.__struct_fields__, shown, widest=300)
         for messages in _read(cluster, cluster.topics.rejects, None, follow):
             found = []
@@ -124,7 +124,5 @@ def _read(cluster: "Cluster", topic: str, last: int | None, follow: bool) -> Ite
             consumer.assign([TopicPartition(topic, *at) for at in ends.items()])
             while True:
                 yield reading.take(consumer, 10_000, 0.2)
-        except KeyboardInterrupt:
-            raise typer.Exit from None
         finally:
             consumer.close()
