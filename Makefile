@@ -12,10 +12,11 @@ demo: .venv/ready
 test: .venv/ready .tools/emulator/ready
 	$(BIN)/pytest $(ARGS)
 
-# Needs root. Installs Slurm and MariaDB with apt-get if they are missing, and unpacks HTCondor in .tools.
+# Needs root. Installs Slurm, MariaDB and rsync with apt-get if they are missing, and HTCondor and Snakemake in .tools.
 test-real: .venv/ready .tools/emulator/ready
 	tests/real/install-slurm.sh
 	tests/real/install-condor.sh .tools/condor
+	tests/real/install-snakemake.sh $(UV) .tools/snakemake
 	$(BIN)/pytest -m real $(ARGS)
 
 test-install: .venv/ready
@@ -36,6 +37,7 @@ bench-pilots: .venv/ready
 lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt
 	$(LOCK) --python-version 3.13 requirements/emulator.in -o requirements/emulator.txt
+	$(LOCK) --python-version 3.11 requirements/snakemake.in -o requirements/snakemake.txt
 
 $(UV):
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coretally needs Python 3.11 or later; set PYTHON")'

@@ -1,13 +1,11 @@
 """A producer's durable memory of what the broker has acknowledged. Losing it causes only duplicates."""
 
-import sqlite3
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from coretally._disk import try_lock
-from coretally._errors import SetupError
+from coretally.producers._cursor_file import CursorFile
 
 LIVE = "live"  # the pass that follows the present. Its `start` is the earliest time that any pass has read
 _VERSION = 1
@@ -42,42 +40,13 @@ class Seen(NamedTuple):
     whole: bytes  # digest of what was published
 
 
-class Cursor:
+class Cursor(CursorFile):
     def __init__(self, path: Path) -> None:
-        if (lock := try_lock(path.with_suffix(".lock"))) is None:
-            raise SetupError(f"another producer is using the cursor {path}")
-        self._lock = lock
-        try:
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) == 0:
-                self._db.executescript(_SCHEMA)
-        except sqlite3.DatabaseError as error:
-            lock.close()
-            raise SetupError(
-                f"the cursor {path} cannot be read ({error}). Delete it and backfill with --since; "
-                "no job will be billed twice"
-            ) from error
-        if version > _VERSION:
-            self.__exit__()
-            raise SetupError(f"the cursor {path} has format {version}; upgrade coretally")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._db.close()
-        self._lock.close()
+        super().__init__(path, _SCHEMA, _VERSION, "Delete it and backfill with --since; no job will be billed twice")
 
     def bind(self, topic_id: str) -> bool:
         """Tie the cursor to its raw topic. If that is a new one, rewind every pass and return True."""
-        known = self._db.execute("SELECT id FROM topic").fetchone()
-        if known != (topic_id,):
-            with self._db:
-                self._db.execute("DELETE FROM topic")
-                self._db.execute("INSERT INTO topic VALUES (?)", (topic_id,))
-                self._db.execute("DELETE FROM seen")
-                self._db.execute("UPDATE passes SET position = start")
-        return known not in (None, (topic_id,))
+        return self._bind(topic_id, "DELETE FROM seen", "UPDATE passes SET position = start")
 
     def get(self, name: str) -> Pass | None:
         row = self._db.execute("SELECT * FROM passes WHERE name = ?", (name,)).fetchone()

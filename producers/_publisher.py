@@ -3,6 +3,9 @@
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
 
 from coretally._errors import SetupError
 from coretally._kafka import topics
@@ -11,7 +14,7 @@ from coretally._kafka.writing import AckedWriter
 from coretally._sacct import chunks
 from coretally._startd import osgpilot, snapshot
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
-from coretally.schemas._raw import Body, Chunk, SacctBody, StartdAds, encode_chunk
+from coretally.schemas._raw import Body, Chunk, PoolBody, SacctBody, StartdAds, Unreadable, encode_chunk
 
 
 class Publisher:
@@ -87,4 +90,14 @@ class Poll:
 def _halves(body: Body) -> tuple[Body, Body]:
     if isinstance(body, SacctBody):
         return chunks.halves(body)
-    return snapshot.halves(body) if isinstance(body, StartdAds) else osgpilot.halves(body)
+    if isinstance(body, PoolBody):
+        return snapshot.halves(body) if isinstance(body, StartdAds) else osgpilot.halves(body)
+    whole: Any = body  # its rows do not depend on each other
+    if len(body.rows) == 1 and not body.unreadable:
+        aside = [Unreadable(body.lines[0], "the row is too large for one message", None)]
+        return replace(whole, rows=[], lines=[], unreadable=aside), replace(whole, rows=[], lines=[])
+    rows, aside_rows = (len(body.rows) + 1) // 2, len(body.unreadable) // 2
+    return (
+        replace(whole, rows=body.rows[:rows], lines=body.lines[:rows], unreadable=body.unreadable[:aside_rows]),
+        replace(whole, rows=body.rows[rows:], lines=body.lines[rows:], unreadable=body.unreadable[aside_rows:]),
+    )

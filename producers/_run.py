@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import structlog
 from confluent_kafka import KafkaException
@@ -14,11 +15,15 @@ from coretally._config import Settings
 from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
+from coretally.producers._changes import Changes
 from coretally.producers._cursor import Cursor, Pass
 from coretally.producers._htcondor import poller as pools
+from coretally.producers._memory import Memory
 from coretally.producers._poller import Poller
 from coretally.producers._publisher import Publisher
+from coretally.producers._queue import QueueWatcher
 from coretally.producers._slurm_tools import SlurmTools
+from coretally.producers._watchers import watcher_of
 
 log = structlog.get_logger()
 
@@ -40,17 +45,35 @@ def run(
     def slurm(cluster: str, cursor: Cursor) -> None:
         source = settings.slurm[cluster]
         tools = SlurmTools(cluster, source, stop)
-        poller = Poller(cluster, source, tools, cursor, Publisher(kafka, settings.site), partial(report, cluster))
+        publisher = Publisher(kafka, settings.site)
+        poller = Poller(cluster, source, tools, cursor, publisher, partial(report, cluster))
 
         def work() -> None:
             for warning in tools.prepare():
                 log.warning(warning, cluster=cluster)
             log.info("ready", cluster=cluster)
-            _poll(poller, None if once else source.interval, stop)
+            queue = QueueWatcher(cluster, tools, publisher) if source.squeue else None
+            _poll(poller, queue, None if once else source.interval, stop)
 
         if since is not None:
             poller.request_backfill(since)
         repeat(work)
+
+    def follow(name: str, memory: Memory) -> None:
+        with contextlib.closing(watcher_of(settings, name, stop)) as watcher:
+            changes = Changes(Publisher(kafka, settings.site), watcher.empty, memory)
+            log.info("ready", source=name)
+            while not stop.is_set():
+                due = time.monotonic() + watcher.interval
+                trouble = changes.poll(watcher)
+                if once:
+                    if trouble:
+                        raise CoretallyError(f"the poll is incomplete: {trouble}")
+                    return
+                stop.wait(max(0.0, due - time.monotonic()))
+
+    def cursor_path(name: str, suffix: str = "") -> Path:
+        return settings.state_dir / "cursors" / f"{settings.kafka.prefix}.{settings.site}.{name}{suffix}.sqlite"
 
     def outcome(name: str, produce: Callable[[], None]) -> CoretallyError | None:
         try:
@@ -68,8 +91,11 @@ def run(
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(settings.sources)) as threads:
         sources: dict[str, Callable[[], None]] = {}
         for cluster in settings.slurm:
-            path = settings.state_dir / "cursors" / f"{settings.kafka.prefix}.{settings.site}.{cluster}.sqlite"
-            sources[cluster] = partial(slurm, cluster, stack.enter_context(Cursor(path)))
+            sources[cluster] = partial(slurm, cluster, stack.enter_context(Cursor(cursor_path(cluster))))
+        for kind in ("tes", "digits", "cumulus"):
+            for name in getattr(settings, kind):
+                memory = stack.enter_context(Memory(cursor_path(name, f"+{kind}")))
+                sources[name] = partial(repeat, partial(follow, name, memory))
         for name, pool in settings.htcondor.items():
             sources[name] = partial(repeat, partial(pools.run, kafka, settings.site, name, pool, stop, once=once))
         failures = [failure for failure in threads.map(outcome, sources, sources.values()) if failure]
@@ -79,10 +105,12 @@ def run(
         raise CoretallyError("stopped before the end; run it again to go on from there")
 
 
-def _poll(poller: Poller, interval: float | None, stop: threading.Event) -> None:
+def _poll(poller: Poller, queue: QueueWatcher | None, interval: float | None, stop: threading.Event) -> None:
     """Live polls keep their rhythm, and backfills and sweeps use the time between them."""
     while not stop.is_set():
         due = time.monotonic() + (interval or float("inf"))
+        if queue:
+            queue.poll()
         poller.poll_live(lambda: not stop.is_set())
         while not stop.is_set() and poller.catch_up() and time.monotonic() < due:
             pass

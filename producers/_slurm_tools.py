@@ -22,7 +22,9 @@ Row = list[str]
 
 _ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 _REQUIRED = ("JobIDRaw", "State", "Submit", "Start", "End", "ElapsedRaw", "AllocCPUS")
+_QUEUE_FIELDS = ("JobID", "JobArrayID", "State", "SubmitTime", "StartTime", "NumCPUs", "tres-alloc", "UserName", "Name")
 _SIDE_QUESTION_SECONDS = 20
+_QUEUE_SECONDS = 60
 
 
 class WindowTooWideError(TransientError):
@@ -91,8 +93,19 @@ class SlurmTools:
         """Every run of these jobs and of their array siblings, each followed by all its steps."""
         return self._rows("-j", ",".join(job_ids))
 
+    def queue(self) -> Iterator[dict[str, str]]:
+        """The jobs that have not ended. sacct would leave out those that are held, throttled or wait for another."""
+        token = _new_token()
+        form = ",".join(f"{name}:{token}" for name in _QUEUE_FIELDS)
+        limit = min(self._settings.timeout, _QUEUE_SECONDS)
+        with self._run("squeue", "-M", self._cluster, "--all", "--noheader", "-O", form, limit=limit) as out:
+            if not out.readline().startswith(b"CLUSTER: "):
+                out.seek(0)
+            for row in split_on_token(io.TextIOWrapper(out, "utf-8", "replace", newline=""), token, len(_QUEUE_FIELDS)):
+                yield dict(zip(_QUEUE_FIELDS, row, strict=True))
+
     def _rows(self, *selection: str) -> Iterator[Row]:
-        token = f"<{secrets.token_hex(8)}>"  # no job's name or comment can hold it
+        token = _new_token()
         form = (
             "--noconvert",
             "--noheader",
@@ -138,6 +151,11 @@ class SlurmTools:
                 raise TransientError(f"{program} exited with status {child.returncode}: {complaint}")
             out.seek(0)
             yield out
+
+
+def _new_token() -> str:
+    """A delimiter that no job's name or comment can hold."""
+    return f"<{secrets.token_hex(8)}>"
 
 
 def split_on_token(text: TextIO, token: str, width: int) -> Iterator[Row]:

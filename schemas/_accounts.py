@@ -35,7 +35,8 @@ class Counts(Struct):
     non_final: int = 0
     rejected: int = 0
     samples: int = 0  # ads that moved a pilot on, and pilots that were taken over
-    slices: int = 0  # the records made from those
+    slices: int = 0  # the records made from those, and from `changes`
+    changes: int = 0  # rows that told something new of a task, a DIGITS job or a taskflow
 
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":
@@ -53,7 +54,15 @@ class Counts(Struct):
             f"{self.slices:,} records"
         )
 
+    def of_tasks(self) -> str:
+        return (
+            f"{sum(astuple(self)) - self.slices:,} rows: {self.changes:,} changes, {self.duplicates:,} repeats, "
+            f"{self.rejected:,} set aside; {self.slices:,} records and corrections"
+        )
+
     def __str__(self) -> str:
+        if self.changes:
+            return self.of_tasks()
         if self.samples:
             return self.of_pilots()
         return (

@@ -12,6 +12,10 @@ from coretally.schemas._envelope import Envelope
 NAME_PATTERN = "[a-z0-9-]{1,64}"  # of a site, a source and the topic prefix
 CLUSTER_PATTERN = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
 UNPACKED_LIMIT_BYTES = 64 << 20
+# The only description of a TES task that is published. It ends with the number of the attempt.
+CROMWELL_DESCRIPTION = re.compile(
+    r"(?P<call>(?P<workflow>[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}):[\w.-]{1,400}:-?\d{1,9}):\d{1,9}", re.ASCII
+)
 
 
 def source_of(cluster: str) -> str:
@@ -79,9 +83,40 @@ class OsgPilotState(Struct, kw_only=True, tag="osgpilot"):
     unreadable: list[Unreadable] = []
 
 
+class SlurmQueue(_Sacct, tag="squeue"):
+    """Pending and running jobs that are new or have changed, by the names of squeue's --Format."""
+
+    rows: list[dict[str, str]]
+
+
+class _Tracked(Struct, kw_only=True):
+    """Listed fields of those things of a source that have changed."""
+
+    source: str
+    file: str | None = None
+    rows: list[dict[str, Any]] = []
+    lines: list[int] = []
+    unreadable: list[Unreadable] = []
+    complete: bool = False  # every change up to the poll's time has now been published
+    close: bool = False  # asks that nothing be waited for any longer
+
+
+class TesTasks(_Tracked, tag="tes"):
+    slurm_cluster: str | None = None  # the metered cluster on which the server runs its tasks
+
+
+class DigitsJobs(_Tracked, tag="digits"):
+    has_gpus: bool = True
+
+
+class Taskflows(_Tracked, tag="cumulus"):
+    slurm_clusters: dict[str, str] = {}  # by the name or id of a cluster in Cumulus
+
+
 SacctBody = SacctRows | SacctJson
 PoolBody = StartdAds | OsgPilotState
-Body = SacctBody | PoolBody
+TrackedBody = TesTasks | DigitsJobs | Taskflows
+Body = SacctBody | PoolBody | SlurmQueue | TrackedBody
 
 
 class Chunk(Struct):
@@ -92,11 +127,11 @@ class Chunk(Struct):
     body: Body
 
 
-_ENVELOPE = Envelope("a raw chunk", b"ctR", 2, Chunk)
+_ENVELOPE = Envelope("a raw chunk", b"ctR", 3, Chunk)
 
 
 def encode_chunk(chunk: Chunk) -> bytes:
-    version = 1 if isinstance(chunk.body, SacctBody) else None
+    version = 1 if isinstance(chunk.body, SacctBody) else 2 if isinstance(chunk.body, PoolBody) else None
     return zstandard.ZstdCompressor(level=3).compress(_ENVELOPE.pack(chunk, version))
 
 

@@ -33,9 +33,35 @@ class MapRule(_Stored, frozen=True):
     billed_elsewhere: bool | None = None
 
 
+class TaskRules(_Stored, frozen=True):
+    end_wait: int = 600
+    stale_after: int = 600
+    user_tag: str = ""
+    project_tag: str = ""
+
+
+class WorkflowRule(_Stored, frozen=True):
+    """The workflow is the value of `tag`, or the first group of the pattern `name`."""
+
+    tag: str | None = None
+    name: str | None = None
+    same_name_is_retry: bool = False
+
+
+BUILT_IN_WORKFLOWS = (
+    WorkflowRule(tag="root_workflow_id"),
+    WorkflowRule(tag="workflow_id"),
+    WorkflowRule(tag="WORKFLOW_ID"),
+    WorkflowRule(tag="nextflow_run", same_name_is_retry=True),
+    WorkflowRule(name=r"^(.+?)\.snakejob\.", same_name_is_retry=True),
+)
+
+
 class Rules(_Stored, frozen=True):
     pilots: PilotRules = PilotRules()
     map: tuple[MapRule, ...] = ()
+    tasks: TaskRules = TaskRules()
+    workflows: tuple[WorkflowRule, ...] = ()
 
     def text(self) -> bytes:
         return msgspec.json.encode(self, order="deterministic")

@@ -1,11 +1,16 @@
-"""The message on `observations`: one meter partition's share of one raw chunk."""
+"""The messages on `observations`: one meter partition's share of one raw chunk, or of what the meters made of it."""
+
+from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
-from coretally.schemas._envelope import Envelope
+from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES, Envelope
 from coretally.schemas._raw import Unreadable
 from coretally.streams._pilots.sighting import PoolShare
 from coretally.streams._slurm.run import Observation
+from coretally.streams._tracked import TrackedShare
+from coretally.streams._workflows.unit import Unit
 
 
 class Poll(Struct, frozen=True, array_like=True):
@@ -35,11 +40,22 @@ class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
     poll: Poll | None = None  # None if the chunk could not be read
     file: str | None = None
     runs: list[Observation] = []
+    queued: list[Observation] = []  # runs that have not ended
     pool: PoolShare | None = None
+    tracked: TrackedShare | None = None
     unreadable: list[Unreadable] = []
     steps: int = 0
     non_final: int = 0
     duplicates: int = 0
 
 
-BATCH = Envelope("a batch of observations", b"ctO", 2, Batch)
+_CONTENT: Any = Batch | list[Unit]  # units come back through this topic, keyed anew by their workflow
+BATCH: Envelope[Batch | list[Unit]] = Envelope("a batch of observations", b"ctO", 3, _CONTENT)
+
+
+def unit_messages(units: list[Unit]) -> Iterator[bytes]:
+    if len(message := BATCH.pack(units)) <= MESSAGE_LIMIT_BYTES or len(units) == 1:
+        yield message
+    else:
+        yield from unit_messages(units[: len(units) // 2])
+        yield from unit_messages(units[len(units) // 2 :])

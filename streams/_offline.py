@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
 from coretally.schemas._accounts import Counts
+from coretally.schemas._lifecycle import Workflow
 from coretally.schemas._raw import Body
 from coretally.schemas._rules import Rules
 from coretally.schemas._usage import UsageRecord
@@ -12,15 +13,18 @@ from coretally.streams._metering import Meter, Metered
 from coretally.streams._parsing import filled
 from coretally.streams._pilots.meter import OPEN_PREFIX
 from coretally.streams._state import MemoryTable
+from coretally.streams._tracked import DUE_PREFIX
+from coretally.streams._workflows.rollup import Rollup, partition_key
 
 
 class OfflineMeter:
     """A record's `origin` names the file in place of a topic, and the chunk's number in place of an offset."""
 
-    def __init__(self, site: str, rules: Rules) -> None:
+    def __init__(self, site: str, rules: Rules, *, workflows: bool = False) -> None:
         self._site = site
-        self._meter = Meter(1, rules, lambda record: record)
+        self._meter = Meter(1, rules, lambda record: record, units=workflows)
         self._table = MemoryTable()
+        self._rollup = Rollup(self._table, 1) if workflows else None
         self._chunks = 0
         self.counts = Counts()
 
@@ -38,7 +42,18 @@ class OfflineMeter:
         metered = self._meter.apply(self._table, filled(empty, body, ledger=False))
         assert metered is not None  # each offset is new
         self.counts = metered.progress.counts
+        if self._rollup:
+            for unit in filter(partition_key, metered.units):
+                self._rollup.apply(unit)
         return metered
+
+    def workflows(self) -> list[Workflow]:
+        """Those that have changed since this was last asked."""
+        return self._rollup.finish() if self._rollup else []
+
+    def awaited(self) -> int:
+        """How many tasks wait for an end time, or DIGITS jobs for another save."""
+        return sum(1 for _ in self._table.under(DUE_PREFIX))
 
     def open_pilots(self) -> int:
         return sum(1 for _ in self._table.under(OPEN_PREFIX))

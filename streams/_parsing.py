@@ -2,11 +2,14 @@
 
 from msgspec.structs import replace
 
-from coretally.schemas._raw import Body, SacctBody, StartdAds
+from coretally.schemas._raw import Body, SacctBody, SlurmQueue, StartdAds, TrackedBody
+from coretally.schemas._times import SECOND
+from coretally.streams import _tracked
 from coretally.streams._batch import Batch
 from coretally.streams._pilots import inherit
 from coretally.streams._pilots import parse as startd
 from coretally.streams._slurm import parse as sacct
+from coretally.streams._slurm import queue
 
 
 def filled(empty: Batch, body: Body, *, ledger: bool = True) -> Batch:
@@ -17,6 +20,12 @@ def filled(empty: Batch, body: Body, *, ledger: bool = True) -> Batch:
             empty, runs=jobs.observations, unreadable=jobs.unreadable, steps=jobs.steps, non_final=jobs.non_final
         )
     assert empty.poll
+    if isinstance(body, SlurmQueue):
+        jobs = queue.parse(body, empty.reporter)
+        return replace(empty, queued=jobs.observations, unreadable=jobs.unreadable, non_final=jobs.non_final)
+    if isinstance(body, TrackedBody):
+        share, unreadable = _tracked.parse(body, empty.poll.time * SECOND)
+        return replace(empty, tracked=share, unreadable=unreadable)
     pool = startd.parse(body, empty.poll.time) if isinstance(body, StartdAds) else inherit.parse(body)
     return replace(
         empty,

@@ -24,14 +24,14 @@ from coretally._kafka.reading import position_of, read_range
 from coretally._kafka.rules import stored_rules
 from coretally._kafka.topics import TOMBSTONE_SECONDS
 from coretally._kafka.writing import TransactionalWriter, send
-from coretally.schemas import _avro
-from coretally.schemas._accounts import Progress, Reject
-from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES, Envelope
-from coretally.schemas._usage import UsageRecord
+from coretally.schemas._accounts import Reject
+from coretally.schemas._envelope import Envelope
 from coretally.streams._batch import BATCH
 from coretally.streams._faust import Fetched
 from coretally.streams._metering import Meter
+from coretally.streams._outputs import Outputs, keyed
 from coretally.streams._table import RESERVED, Checkpoint, Overlay, Store
+from coretally.streams._workflows.rollup import Rollup
 
 log = structlog.get_logger()
 
@@ -116,24 +116,25 @@ class Partition:
         if not (messages := self._unread(messages)):
             return
         table = Overlay(self._store)
-        records: list[tuple[bytes, bytes]] = []
-        rejects: list[Reject] = []
-        progress: dict[str, Progress] = {}
+        outputs = Outputs(self._cluster.topics, self._ledger, self._number)
+        rollup = Rollup(table, self._ledger.generation.number)
         for message in messages:
             try:
                 batch = BATCH.unpack(message.value)
             except BadDataError as error:
-                rejects.append(self._reject(message, str(error)))
+                outputs.rejects.append(self._reject(message, str(error)))
                 continue
-            if metered := self._meter(batch.rules).apply(table, batch):
-                records += metered.records
-                rejects += metered.rejects
-                progress[batch.topic_id] = metered.progress
-        self._commit(table.changes, records, rejects, progress, messages[-1].offset + 1)
+            if isinstance(batch, list):
+                for unit in batch:
+                    rollup.apply(unit)
+            elif metered := self._meter(batch.rules).apply(table, batch):
+                outputs.add(metered)
+        outputs.workflows = rollup.finish()
+        self._commit(table.changes, outputs, messages[-1].offset + 1)
 
     def _meter(self, rules: str) -> Meter[tuple[bytes, bytes]]:
         if rules not in self._meters:
-            self._meters = {rules: Meter(self._ledger.generation.number, stored_rules(self._cluster, rules), _keyed)}
+            self._meters = {rules: Meter(self._ledger.generation.number, stored_rules(self._cluster, rules), keyed)}
         return self._meters[rules]
 
     def _unread(self, messages: Sequence[Fetched]) -> list[Fetched]:
@@ -164,15 +165,8 @@ class Partition:
             reason=reason,
         )
 
-    def _commit(
-        self,
-        changes: dict[bytes, bytes | None],
-        records: list[tuple[bytes, bytes]],
-        rejects: list[Reject],
-        progress: dict[str, Progress],
-        position: int,
-    ) -> None:
-        ledger, number, names = self._ledger, self._number, self._cluster.topics
+    def _commit(self, changes: dict[bytes, bytes | None], outputs: Outputs, position: int) -> None:
+        ledger, number = self._ledger, self._number
         marker = POSITION.pack(Position(self._input_id, position))
         written: list[int] = []
 
@@ -181,22 +175,9 @@ class Partition:
                 written.append(position_of(message)[2])
 
         with self._writer.transaction([TopicPartition(ledger.observations, number, position)], self._group) as producer:
-            usage = names.usage
-            for key, record in records:
-                send(producer, usage, record, key)
-            for reject in rejects:
-                send(producer, names.rejects, msgspec.json.encode(reject))
-            for topic_id, entry in progress.items():
-                send(producer, ledger.counts, msgspec.json.encode(entry), f"{topic_id}/{number}".encode())
+            outputs.send(producer)
             for key, value in changes.items():
                 send(producer, ledger.changelog, value, key, number)
             send(producer, ledger.changelog, marker, POSITION_KEY, number, note_offset)
         self._store.write(changes | {POSITION_KEY: marker}, Checkpoint(self._changelog_id, written[0] + 1, time.time()))
         self._position = position
-
-
-def _keyed(record: UsageRecord) -> tuple[bytes, bytes]:
-    message = _avro.encode(record)
-    if len(message) > MESSAGE_LIMIT_BYTES:
-        raise BadDataError("the record is too large for one message")
-    return record.record_id.encode(), message

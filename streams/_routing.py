@@ -1,4 +1,4 @@
-"""Parse one raw message and share it out among the meter partitions, by run or by slot name."""
+"""Parse one raw message and share it out among the meter partitions, by run, slot name or task."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from coretally._errors import BadDataError, CoretallyError
 from coretally.schemas._accounts import TEXT_LIMIT_CHARS
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
-from coretally.schemas._raw import CLUSTER_PATTERN, Body, SacctBody, Unreadable, decode_chunk
+from coretally.schemas._raw import CLUSTER_PATTERN, Body, SacctBody, SlurmQueue, Unreadable, decode_chunk
 from coretally.streams._batch import BATCH, Batch, Poll
 from coretally.streams._parsing import filled
 from coretally.streams._pilots.meter import pool_key
@@ -54,19 +54,28 @@ def route(
 
 
 def _check_source(body: Body, topic: RawTopic) -> None:
-    if isinstance(body, SacctBody):
+    if isinstance(body, SacctBody | SlurmQueue):
         if not re.fullmatch(CLUSTER_PATTERN, body.cluster) or body.cluster != body.cluster.lower():
             raise BadDataError(f"{body.cluster[:80]!r} is not a cluster's name in lower case")
         if body.source != topic.source:
             raise BadDataError(f"the cluster {body.cluster} belongs in the raw topic of {body.source}")
     elif body.source != topic.source:
-        raise BadDataError(f"the chunk is of the pool {body.source[:80]!r}, and this topic is not")
+        raise BadDataError(f"the chunk is of the source {body.source[:80]!r}, and this topic is not")
 
 
 def _share(empty: Batch, whole: Batch, partitions: int) -> Iterator[tuple[int, bytes]]:
-    batches = [replace(empty, runs=[]) for _ in range(partitions)]
+    batches = [replace(empty, runs=[], queued=[]) for _ in range(partitions)]
     for observation in whole.runs:
         batches[murmur2(observation.key.encode(), partitions)].runs.append(observation)
+    for observation in whole.queued:
+        batches[murmur2(observation.key.encode(), partitions)].queued.append(observation)
+    if whole.tracked:
+        prefix = whole.tracked.prefix(empty.reporter, empty.source)
+        views = [replace(whole.tracked, views=[]) for _ in batches]
+        for view in whole.tracked.views:
+            views[murmur2((prefix + view.id).encode(), partitions)].views.append(view)
+        for batch, tracked in zip(batches, views, strict=True):
+            batch.tracked = tracked
     if whole.pool:  # by name alone, which is all that the old probe's rows share with a live pilot
         pool = pool_key(empty.reporter, empty.source)
         shares = [replace(whole.pool, sightings=[], inherited=[]) for _ in batches]
@@ -97,6 +106,9 @@ def _messages(batch: Batch) -> list[bytes]:
         elif len(piece.runs) == 1 and not piece.unreadable:  # a pilot's size is bounded when it is parsed
             oversized = Unreadable(piece.runs[0].line, "the row is too large for one message", None)
             waiting.append(replace(piece, runs=[], unreadable=[oversized]))
+        elif piece.tracked and len(piece.tracked.views) == 1 and not piece.unreadable:
+            oversized = Unreadable(piece.tracked.views[0].line, "the row is too large for one message", None)
+            waiting.append(replace(piece, tracked=replace(piece.tracked, views=[]), unreadable=[oversized]))
         else:
             waiting += reversed(_halves(piece))
     return messages
@@ -105,6 +117,9 @@ def _messages(batch: Batch) -> list[bytes]:
 def _halves(batch: Batch) -> tuple[Batch, Batch]:
     first, second = replace(batch), replace(batch, steps=0, non_final=0, duplicates=0)
     first.runs, second.runs = _split(batch.runs)
+    first.queued, second.queued = _split(batch.queued)
+    if batch.tracked:
+        first.tracked, second.tracked = (replace(batch.tracked, views=views) for views in _split(batch.tracked.views))
     aside = len(batch.unreadable) // 2  # rounded down, so that a lone run and a lone reject are parted
     first.unreadable, second.unreadable = batch.unreadable[:aside], batch.unreadable[aside:]
     if batch.pool:

@@ -9,7 +9,18 @@ from typing import Annotated
 
 import typer
 
-from coretally._cli import check, gratia, inspect, rules, sacct_files, setup, stages, startd_files
+from coretally._cli import (
+    check,
+    gratia,
+    inspect,
+    rules,
+    sacct_files,
+    setup,
+    stages,
+    startd_files,
+    task_files,
+    workflows,
+)
 from coretally._cli.common import ConfigOption
 from coretally._cli.output import say
 from coretally._config import FILE_VARIABLE
@@ -54,7 +65,7 @@ def _group(panel: str, name: str, purpose: str, **commands: Callable[..., None])
 
 
 _add("Start", setup.demo, setup.init, check.check, stages.up)
-_add("Look", inspect.report, inspect.tail, inspect.rejects)
+_add("Look", inspect.report, inspect.tail, inspect.rejects, workflows.workflows)
 _add("One stage", stages.produce, stages.intake, stages.stream, stages.sink)
 _group(
     "Files",
@@ -62,6 +73,8 @@ _group(
     "Turn files into usage records, with no broker.",
     sacct=sacct_files.meter_sacct,
     startd=startd_files.meter_startd,
+    tes=task_files.meter_tes,
+    digits=task_files.meter_digits,
 )
 _group(
     "Files",
@@ -69,6 +82,8 @@ _group(
     "Publish files to this site's raw topics. Repeating it is safe.",
     sacct=sacct_files.import_sacct,
     startd=startd_files.import_startd,
+    tes=task_files.import_tes,
+    digits=task_files.import_digits,
 )
 _group("Files", "migrate", "Take over from another accounting tool.", osgpilot=startd_files.migrate_osgpilot)
 _add("Change", rules.rules)

@@ -42,6 +42,9 @@ def _checks(settings: Settings, until_the_end: contextlib.ExitStack) -> Iterator
         yield f"slurm.{cluster}", partial(_check_slurm, settings, cluster)
     for pool in settings.htcondor:
         yield f"htcondor.{pool}", partial(_check_pool, settings, pool)
+    for kind in ("tes", "digits", "cumulus"):
+        for name in getattr(settings, kind):
+            yield f"{kind}.{name}", partial(_check_watched, settings, name)
     if settings.central:
         yield "meters", _check_meters
         yield "rules", partial(_check_rules, settings)
@@ -69,7 +72,8 @@ def _check_rights(cluster: "Cluster", settings: Settings) -> None:
     names = cluster.topics
     for source in settings.sources:
         cluster.require_rights(names.raw(settings.site, source), "WRITE")
-    for topic in (names.usage, names.rejects, names.schemas, names.generations) if settings.central else ():
+    central = names.usage, names.lifecycle, names.workflows, names.rejects, names.schemas, names.generations
+    for topic in central if settings.central else ():
         cluster.require_rights(topic, "READ", "WRITE")
 
 
@@ -80,6 +84,11 @@ def _check_slurm(settings: Settings, cluster: str) -> str:
     warnings = tools.prepare()
     now = int(time.time())
     ended = sum(1 for _ in tools.ended_between(now - 600, now))
+    try:
+        if settings.slurm[cluster].squeue:
+            warnings.append(f"{sum(1 for _ in tools.queue()):,} are pending or running")
+    except CoretallyError as error:
+        warnings.append(f"pending and running jobs will not be reported, because {error}")
     return "; ".join(
         [
             f"sacct offers {len(tools.fields)} fields, and {ended:,} jobs ended in the last ten minutes",
@@ -105,6 +114,13 @@ def _check_pool(settings: Settings, name: str) -> str:
             if history_of(cluster, cluster.topics.raw(settings.site, name)).migration is None:
                 said += ". Polling waits for `coretally migrate osgpilot DATA_DB`"
     return said
+
+
+def _check_watched(settings: Settings, name: str) -> str:
+    from coretally.producers._watchers import watcher_of
+
+    with contextlib.closing(watcher_of(settings, name, threading.Event())) as watcher:
+        return watcher.check()
 
 
 def _check_rules(settings: Settings) -> str:

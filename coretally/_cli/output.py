@@ -100,7 +100,7 @@ def _csv_cell(value: object) -> object:
     return value if value is None or type(value) in (int, float) else _json.encode(value).decode()
 
 
-def record_printer(form: Format, *, pilots: bool = False) -> Printer:
+def record_printer(form: Format, *, kind: str | None = None) -> Printer:
     from coretally.schemas._usage import UsageRecord
 
     shown = dict.fromkeys(("site", "job_id", "name", "user", "project", "state"), "") | {
@@ -111,7 +111,10 @@ def record_printer(form: Format, *, pilots: bool = False) -> Printer:
         "cpu_seconds": ",.1f",
         "change": "",
     }
-    if pilots:
+    if kind == "task":
+        figures = {name: shown[name] for name in ("end_time", "cores", "core_seconds", "gpu_seconds", "change")}
+        shown = dict.fromkeys(("job_id", "name", "user", "state"), "") | {"wall_seconds": ",.1f"} | figures
+    elif kind == "pilot":
         figures = {name: shown[name] for name in ("end_time", "cores", "core_seconds", "gpu_seconds", "cpu_seconds")}
         shown = {"site": "", "job_id": "", "start_time": shown["end_time"], **figures, "cpu_basis": "", "partial": ""}
     return Printer(form, UsageRecord.__struct_fields__, shown, widest=48)

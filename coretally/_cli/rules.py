@@ -44,7 +44,7 @@ def _lines(rules: Rules) -> list[str]:
 
 def _flattened(name: str, value: object) -> Iterator[str]:
     """A line for each value that is not a default, and so for each user of a map file."""
-    if isinstance(value, list) and name == "rules.map":
+    if isinstance(value, list) and name in ("rules.map", "rules.workflows"):
         value = dict(enumerate(value))
     if isinstance(value, dict):
         for key, inner in value.items():

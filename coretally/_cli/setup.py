@@ -14,6 +14,7 @@ from coretally import _config, _logs
 from coretally._cli.common import ConfigOption, moment, require
 from coretally._cli.inspect import print_report
 from coretally._cli.output import Format, printable, say
+from coretally._cli.workflow_output import WorkflowPrinter
 from coretally._config import DEFAULT_FILE, config_file
 from coretally._config.probe_config import Preset, translate
 from coretally._errors import SetupError
@@ -25,7 +26,7 @@ def demo(
         Path | None, typer.Option(metavar="FOLDER", help="Keep the data in this new folder, to explore.")
     ] = None,
 ) -> None:
-    """Run the whole pipeline on a local Kafka with simulated clusters and a pilot pool, and show the result."""
+    """Run the whole pipeline on a local Kafka with simulated sites, and show the result."""
     require("broker", "streams", "store")
     from coretally._demo import run
 
@@ -36,8 +37,10 @@ def demo(
         config = run.prepare(folder)
         settings = _config.load(config)
         _logs.configure(settings, "demo")
-        verdict = run.run(settings, config, stop_on_signals(), say)
+        workflows, verdict = run.run(settings, config, stop_on_signals(), say)
         print_report(settings.store_path, ["site", "vo", "project"], None, None, Format.TABLE)
+        print()
+        WorkflowPrinter(Format.TABLE).print(workflows)
         say(verdict)
     if keep:
         say(f"Explore it with: coretally report --config {config} --by user,day")
@@ -64,7 +67,7 @@ def init(
         raise SetupError("--preset and --cutover go with --from-probe-config")
     else:
         text = files("coretally._cli").joinpath("template.toml").read_text(encoding="utf-8")
-        notes = ["Name your site and its cluster or pool in it, then run `coretally check` and `coretally up`."]
+        notes = ["Name your site and its sources in it, then run `coretally check` and `coretally up`."]
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

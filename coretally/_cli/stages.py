@@ -62,7 +62,7 @@ def produce(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Poll the configured clusters and pools, and publish what they say."""
+    """Poll the configured sources, and publish what they say."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -70,9 +70,9 @@ def produce(
 
     settings = start(config, "produce")
     if not settings.sources:
-        raise SetupError("no source is configured; add a [slurm.CLUSTER] or [htcondor.POOL] section to the settings")
+        raise SetupError("no source is configured; add a section for slurm, htcondor, tes, digits or cumulus")
     if since and not settings.slurm:
-        raise SetupError("--since is for Slurm; a collector keeps no history")
+        raise SetupError("--since is for Slurm; other sources give all that they have in each poll")
     require(*["htcondor"] * bool(settings.htcondor))
     stop = stop_on_signals(insist=True)
     # Under `up` the stages share one terminal, and the producer is not in its foreground.

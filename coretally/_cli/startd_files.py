@@ -16,7 +16,7 @@ from coretally._config import Settings
 from coretally._errors import SetupError
 from coretally._startd.fields import OSG_MARK, Selection
 from coretally._startd.files import FilePoll, Reader
-from coretally.schemas._raw import StartdAds, source_of
+from coretally.schemas._raw import StartdAds
 
 if TYPE_CHECKING:
     from coretally._kafka.cluster import Cluster
@@ -55,7 +55,7 @@ def meter_startd(
     settings = start(config, "meter")
     offline = OfflineMeter(site_of(site, settings), settings.rules.stored())
     source = _Source(files, settings, pool, any_records, static_slots)
-    printer = record_printer(form, pilots=True)
+    printer = record_printer(form, kind="pilot")
     for poll in source.polls(close=close):
         for metered in offline.meter_poll(*poll):
             printer.print(metered.records)
@@ -144,8 +144,8 @@ def _pool_name(given: str | None, settings: Settings) -> str:
     if given is None and len(settings.htcondor) > 1:
         raise SetupError(f"give --pool: the settings have {', '.join(settings.htcondor)}")
     name = next(iter(settings.htcondor), _UNNAMED_POOL) if given is None else checked_name("--pool", given)
-    if name in map(source_of, settings.slurm):
-        raise SetupError(f"{name} is the name of a Slurm cluster; give another as --pool")
+    if name in settings.sources and name not in settings.htcondor:
+        raise SetupError(f"{name} is the name of a Slurm cluster or another source; give another as --pool")
     return name
 
 

@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from coretally._config.kafka import BrokerSettings, KafkaSettings
 from coretally._config.rules import RuleSettings
 from coretally._config.sinks import Sinks
-from coretally._config.sources import PoolSettings, SlurmSettings
+from coretally._config.sources import CumulusSettings, DigitsSettings, PoolSettings, SlurmSettings, TesSettings
 from coretally._config.values import Cluster, Name
 from coretally._errors import SetupError
 from coretally.schemas._raw import source_of
@@ -36,13 +36,17 @@ class Settings(BaseSettings):
     broker: BrokerSettings = Field(default_factory=BrokerSettings)
     slurm: dict[Cluster, SlurmSettings] = {}
     htcondor: dict[Name, PoolSettings] = {}
+    tes: dict[Name, TesSettings] = {}
+    digits: dict[Name, DigitsSettings] = {}
+    cumulus: dict[Name, CumulusSettings] = {}
     rules: RuleSettings = Field(default_factory=RuleSettings)
     sinks: Sinks = Field(default_factory=Sinks)
 
     @model_validator(mode="after")
     def _sources_differ(self) -> Self:
-        if shared := set(map(source_of, self.slurm)) & set(self.htcondor):
-            raise ValueError(f"a Slurm cluster and an HTCondor pool are both named {min(shared)}; rename the pool")
+        named = [*set(map(source_of, self.slurm)), *self.sources[len(self.slurm) :]]
+        if shared := [name for name in named if named.count(name) > 1]:
+            raise ValueError(f"two sources are both named {min(shared)}; rename the one that is not a Slurm cluster")
         return self
 
     @classmethod
@@ -58,7 +62,7 @@ class Settings(BaseSettings):
 
     @property
     def sources(self) -> list[str]:
-        return [*map(source_of, self.slurm), *self.htcondor]
+        return [*map(source_of, self.slurm), *self.htcondor, *self.tes, *self.digits, *self.cumulus]
 
     @property
     def store_path(self) -> Path:

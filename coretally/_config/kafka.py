@@ -5,8 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from coretally._config.values import Address, Name, Seconds, Section
-from coretally._errors import SetupError
+from coretally._config.values import Address, Name, Seconds, Section, secret_in
 
 
 class KafkaSettings(Section):
@@ -29,14 +28,7 @@ class KafkaSettings(Section):
         return self
 
     def password(self) -> SecretStr | None:
-        if self.password_file is None:
-            return None
-        try:
-            return SecretStr(self.password_file.read_text(encoding="utf-8-sig").rstrip("\r\n"))
-        except OSError as error:
-            raise SetupError(f"kafka.password_file: cannot read {self.password_file}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise SetupError(f"kafka.password_file: {self.password_file} is not UTF-8 text") from None
+        return secret_in(self.password_file, "kafka.password_file") if self.password_file else None
 
 
 class BrokerSettings(Section):

@@ -1,5 +1,6 @@
 """Settings that change records, and their translation into the rules that are stored in Kafka."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from coretally._config.values import Seconds, Section
 from coretally._config.vo_map import read_vo_map
-from coretally.schemas._rules import MapRule, PilotRules, Rules
+from coretally.schemas._rules import BUILT_IN_WORKFLOWS, MapRule, PilotRules, Rules, TaskRules, WorkflowRule
 
 
 def _listed(value: Any) -> Any:
@@ -80,13 +81,48 @@ class MapSettings(Section):
         )
 
 
+class TaskSettings(Section):
+    end_wait: Span = TaskRules().end_wait
+    stale_after: Span = TaskRules().stale_after
+    user_tag: Text | None = None
+    project_tag: Text | None = None
+
+    def stored(self) -> TaskRules:
+        return TaskRules(round(self.end_wait), round(self.stale_after), self.user_tag or "", self.project_tag or "")
+
+
+class WorkflowSettings(Section):
+    tag: Text | None = None
+    name: Text | None = None
+    same_name_is_retry: bool = False
+
+    @model_validator(mode="after")
+    def _is_clear(self) -> Self:
+        if bool(self.tag) == bool(self.name):
+            raise ValueError("set either tag or name in a rule")
+        try:
+            if self.name and not re.compile(self.name).groups:
+                raise ValueError("put the part of the name that is the workflow's in parentheses")
+        except re.error as error:
+            raise ValueError(f"name is not a regular expression: {error}") from None
+        return self
+
+
 class RuleSettings(Section):
     pilots: PilotSettings = Field(default_factory=PilotSettings)
     map: list[MapSettings] = []
+    tasks: TaskSettings = Field(default_factory=TaskSettings)
+    workflows: list[WorkflowSettings] = Field([], max_length=20)
+
+    def tags(self) -> set[str]:
+        """The tags of TES tasks that these rules read."""
+        named = (self.tasks.user_tag, self.tasks.project_tag, *(r.tag for r in self.workflows))
+        return {tag for tag in (*named, *(rule.tag for rule in BUILT_IN_WORKFLOWS)) if tag}
 
     def stored(self) -> Rules:
         """Reads the map files."""
         pilots: dict[str, Any] = {
             name: value if isinstance(value, bool) else round(value) for name, value in self.pilots
         }
-        return Rules(PilotRules(**pilots), tuple(rule.stored() for rule in self.map))
+        workflows = tuple(WorkflowRule(**dict(rule)) for rule in self.workflows)
+        return Rules(PilotRules(**pilots), tuple(rule.stored() for rule in self.map), self.tasks.stored(), workflows)

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from coretally._config.values import Moment, Period, Seconds, Section, matching
+from coretally._config.values import ApiUrl, Cluster, Moment, Period, Seconds, Section, matching
 from coretally._startd.fields import MOST_EXTRAS, Selection
 
 _CREDENTIALS = ("capability", "childclaimids", "claimid", "claimidlist", "claimids", "pairedclaimid", "transferkey")
@@ -33,6 +33,7 @@ class SlurmSettings(Section):
     slice: Annotated[Seconds, Field(ge=1)] = 86400
     timeout: Period = 600
     bin_dir: Path | None = None
+    squeue: bool = True
 
 
 class PoolSettings(Section):
@@ -63,3 +64,49 @@ class PoolSettings(Section):
     @property
     def selection(self) -> Selection:
         return Selection(self.any_records, self.static_slots, self.constraint, self.attributes)
+
+
+class ApiSettings(Section):
+    url: ApiUrl
+    ca_file: Path | None = None
+    interval: Period = 30
+    timeout: Period = 60
+    requests_per_second: float = Field(20, gt=0)
+    settle: Seconds = 3600
+
+
+class TesSettings(ApiSettings):
+    token_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    page_size: int = Field(1000, ge=1, le=2047)
+    tags: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field([], max_length=30)
+    slurm_cluster: Cluster | None = None
+
+    @model_validator(mode="after")
+    def _signs_in_one_way(self) -> Self:
+        if bool(self.username) != bool(self.password_file):
+            raise ValueError("set both username and password_file, or neither")
+        if self.token_file and self.username:
+            raise ValueError("set token_file or username, not both")
+        return self
+
+
+class CumulusSettings(ApiSettings):
+    api_key_file: Path
+    hpccloud: bool = True
+    taskflows: list[Annotated[str, matching("[0-9a-f]{24}", "give a taskflow's id of 24 hex digits")]] = []
+    slurm_clusters: dict[str, Cluster] = {}
+
+    @model_validator(mode="after")
+    def _finds_taskflows(self) -> Self:
+        if not (self.hpccloud or self.taskflows):
+            raise ValueError("without HPCCloud nothing lists the taskflows, so give their ids in `taskflows`")
+        return self
+
+
+class DigitsSettings(Section):
+    jobs_dir: Path
+    interval: Period = 30
+    has_gpus: bool = True
+    largest_file_mb: int = Field(16, ge=1, le=256)

@@ -2,16 +2,18 @@
 
 import re
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from coretally._errors import SetupError
 from coretally.schemas._raw import CLUSTER_PATTERN, NAME_PATTERN
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-def _seconds(value: Any) -> Any:
+def duration(value: Any) -> Any:
     if isinstance(value, str):
         if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", value.strip())):
             raise ValueError('give a duration such as "30s", "5m", "2h" or "7d"')
@@ -40,13 +42,27 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
+Seconds = Annotated[float, BeforeValidator(duration), Field(ge=0, allow_inf_nan=False)]
 Period = Annotated[Seconds, Field(gt=0)]
 Name = Annotated[str, matching(NAME_PATTERN, "use up to 64 lower-case letters, digits and hyphens")]
 Cluster = Annotated[str, matching(CLUSTER_PATTERN, "give the cluster's name in Slurm"), AfterValidator(str.lower)]
 SqlName = Annotated[str, matching(r"[A-Za-z0-9_]{1,200}", "use letters, digits and underscores")]
 Address = Annotated[str, matching(r"[\w.\[\]:-]+:\d+( *, *[\w.\[\]:-]+:\d+)*", "give host:port")]
+ApiUrl = Annotated[
+    str,
+    matching(r"https?://[\w.\[\]:-]+(/[\w./~%-]*)?", "give an http or https URL, with no password or query in it"),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
 Moment = Annotated[datetime, BeforeValidator(utc_moment)]
+
+
+def secret_in(path: Path, setting: str) -> SecretStr:
+    try:
+        return SecretStr(path.read_text(encoding="utf-8-sig").rstrip("\r\n"))
+    except OSError as error:
+        raise SetupError(f"{setting}: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{setting}: {path} is not UTF-8 text") from None
 
 
 class Section(BaseModel):

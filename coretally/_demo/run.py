@@ -11,17 +11,19 @@ from pathlib import Path
 
 from coretally._broker.server import LocalBroker
 from coretally._config import Settings
-from coretally._demo import pool
+from coretally._demo import pool, workflows
 from coretally._demo.sites import HEADER, SimulatedRun, simulate
 from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import source_accounts
+from coretally._kafka.workflows import Backlog, Board
 from coretally._sacct.files import ReadOptions, read_file
 from coretally._startd.fields import Selection
 from coretally._startd.files import Reader
 from coretally._supervisor import Supervisor, stages_of
 from coretally.producers._publisher import Publisher
 from coretally.schemas._accounts import Counts
+from coretally.schemas._lifecycle import Workflow
 from coretally.schemas._raw import StartdAds
 from coretally.sinks._store import database
 from coretally.sinks._store.report import report
@@ -61,8 +63,10 @@ def prepare(folder: Path) -> Path:
     return config
 
 
-def run(settings: Settings, config: Path, stop: threading.Event, say: Callable[[str], None]) -> str:
-    """Fill the store, and return a sentence on what was verified."""
+def run(
+    settings: Settings, config: Path, stop: threading.Event, say: Callable[[str], None]
+) -> tuple[list[Workflow], str]:
+    """Fill the store. Returns the workflows, and a sentence on what was verified."""
     first_day = (int(time.time()) // 86400 - _DAYS - 1) * 86400
     sites = {
         site: list(simulate("hpc", jobs, first_day, _DAYS, seed)) for seed, (site, jobs) in enumerate(_SITES.items())
@@ -76,6 +80,10 @@ def run(settings: Settings, config: Path, stop: threading.Event, say: Callable[[
             _report(Publisher(cluster, site), runs, damaged=site == "river")
         say("An HTCondor pool reports pilots that split, vanish and return, and its collector is down at times...")
         _report_pool(Publisher(cluster, "grid"), pilots, first_day)
+        say("A laboratory has a Cromwell run on TES, an array, a DIGITS model and a ParaView flow under way...")
+        lab, now = Publisher(cluster, workflows.SITE), int(time.time())
+        for body in workflows.polls(now):
+            lab.publish([body], now)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         with Supervisor(stages_of(settings), config, broker) as supervisor:
             supervisor.run(
@@ -86,7 +94,8 @@ def run(settings: Settings, config: Path, stop: threading.Event, say: Callable[[
                 raise CoretallyError("the demo was stopped" if stop.is_set() else "the pipeline did not catch up")
         for account in source_accounts(cluster):
             say(f"  {account.topic}: {account.counts}")
-    return _verify(settings, [run for runs in sites.values() for run in runs], pilots)
+        running = _verified_workflows(Board(cluster))
+    return running, _verify(settings, [run for runs in sites.values() for run in runs], pilots)
 
 
 def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) -> None:
@@ -114,9 +123,19 @@ def _settled(cluster: Cluster, settings: Settings) -> bool:
     accounts = source_accounts(cluster)
     if any(account.waiting for account in accounts) or not settings.store_path.exists():
         return False
+    if not Backlog(cluster).is_done():
+        return False
     counts = Counts.total(account.counts for account in accounts)
     with database.reading(settings.store_path) as db:
         return db.execute("SELECT count(*) FROM usage_versions").fetchall() == [(counts.versions,)]
+
+
+def _verified_workflows(board: Board) -> list[Workflow]:
+    found = [board[key] for key in sorted(board.refresh())]
+    held = {w.source: (w.core_seconds, w.gpu_seconds) for w in found if w.status == "running"}
+    if held != workflows.CORE_AND_GPU_SECONDS:
+        raise CoretallyError(f"the running workflows hold {held}, but the site ran {workflows.CORE_AND_GPU_SECONDS}")
+    return found
 
 
 def _verify(settings: Settings, runs: list[SimulatedRun], pilots: list[pool.SimulatedPilot]) -> str:
@@ -124,6 +143,7 @@ def _verify(settings: Settings, runs: list[SimulatedRun], pilots: list[pool.Simu
         tuple(rate * pilot.wall_seconds for rate in (pilot.cores, pilot.gpus, pilot.jobs * pilot.busy))
         for pilot in pilots
     ]
+    books += [(core_seconds, 0, 0) for core_seconds in workflows.FINISHED]
     expected = (len(books), *(sum(column) / 3600 for column in zip(*books, strict=True)))
     found = report(settings.store_path, [], None, None)[0][: len(expected)]
     if not all(math.isclose(a, b, rel_tol=1e-12) for a, b in zip(found, expected, strict=True)):
@@ -134,6 +154,6 @@ def _verify(settings: Settings, runs: list[SimulatedRun], pilots: list[pool.Simu
             FROM usage_current WHERE kind = 'pilot'
         """).fetchall()
     return (
-        f"The store matches the sites' own books: {len(runs):,} runs, {len(pilots)} pilots ({splits} splits, "
-        f"{returns} returns) and {expected[1]:,.2f} core-hours, each once."
+        f"The store matches the sites' own books: {len(runs) + len(workflows.FINISHED):,} runs and tasks, "
+        f"{len(pilots)} pilots ({splits} splits, {returns} returns) and {expected[1]:,.2f} core-hours, each once."
     )

@@ -68,6 +68,8 @@ def open_ledger(cluster: Cluster) -> Ledger:
     names = cluster.topics
     usage = cluster.ensure_topic(names.usage, cluster.settings.partitions, topics.FOREVER)
     cluster.ensure_topic(names.rejects, 1, topics.FOREVER)
+    cluster.ensure_topic(names.lifecycle, usage.partitions, topics.FOREVER)
+    cluster.ensure_topic(names.workflows, 1, topics.COUNTS)
     cluster.ensure_topic(names.schemas, 1, topics.COMPACTED)
     cluster.ensure_topic(names.generations, 1, topics.COMPACTED)
     writer = AckedWriter(cluster)
@@ -107,6 +109,7 @@ class SourceAccount:
     topic: str
     counts: Counts
     waiting: int  # raw messages that some meter partition has yet to apply
+    last_complete_poll: int | None  # that every partition has applied
 
 
 def source_accounts(cluster: Cluster) -> list[SourceAccount]:
@@ -124,5 +127,6 @@ def source_accounts(cluster: Cluster) -> list[SourceAccount]:
             whole = generation is not None and len(parts) == generation.partitions
             applied = min(part.high_water[0] for part in parts) + 1 if whole else 0
             waiting = cluster.end_offsets(topic, [0])[0] - applied
-            accounts.append(SourceAccount(topic, Counts.total(part.counts for part in parts), waiting))
+            polled = min(part.last_complete_poll or 0 for part in parts) if whole else 0
+            accounts.append(SourceAccount(topic, Counts.total(part.counts for part in parts), waiting, polled or None))
     return accounts

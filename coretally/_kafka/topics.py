@@ -33,6 +33,14 @@ class Topics:
         return f"{self.prefix}.usage"
 
     @property
+    def lifecycle(self) -> str:
+        return f"{self.prefix}.lifecycle"
+
+    @property
+    def workflows(self) -> str:
+        return f"{self.prefix}.workflows"
+
+    @property
     def rejects(self) -> str:
         return f"{self.prefix}.rejects"
 

@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from coretally.schemas._lifecycle import State
 from coretally.schemas._rules import PilotRules
+from coretally.schemas._times import SECOND
 from coretally.schemas._usage import Origin, UsageRecord
 from coretally.streams._pilots.sighting import Sighting, Slot
+from coretally.streams._workflows.unit import Unit
 
 _DAY = 86400
 
@@ -133,6 +136,16 @@ def record_of(
         _attributes(piece),
         origin,
     )
+
+
+def unit_of(key: str, pilot: Pilot, reporter: str, source: str, *, opened: bool) -> Unit:
+    """A pilot that returns goes on from the moment at which it closed, so its opening sorts after that."""
+    time = pilot.start if opened else pilot.until
+    state: State = "running" if opened else "done"
+    return Unit(
+        reporter, source, "pilot", key, 2 * time + opened, pilot.slot.name, None, None, state, None,
+        ((time * SECOND, state),),
+    )  # fmt: skip
 
 
 def _attributes(piece: Pilot) -> dict[str, str]:

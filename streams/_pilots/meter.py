@@ -37,6 +37,7 @@ _OLD_PROBE_CLOSES_AFTER = 3600
 _INHERITED = "osgpilot"  # in a key, in place of the start time, which the old probe overwrites
 
 Emit = Callable[[str, Pilot, bool], None]  # a pilot's key, one of its slices, and whether it is partial
+Announce = Callable[[str, Pilot, bool], None]  # a pilot's key, the pilot, and whether it has opened or closed
 
 
 def pool_key(reporter: str, source: str) -> str:
@@ -47,9 +48,11 @@ def pool_key(reporter: str, source: str) -> str:
 class PoolMeter:
     """Applies one partition's share of the raw chunk at `offset`, of a poll at `time`."""
 
-    def __init__(self, table: Table, pool: str, rules: PilotRules, time: int, offset: int, emit: Emit) -> None:
+    def __init__(
+        self, table: Table, pool: str, rules: PilotRules, time: int, offset: int, emit: Emit, announce: Announce
+    ) -> None:
         self._table, self._pool, self._rules = table, pool, rules
-        self._time, self._offset, self._emit = time, offset, emit
+        self._time, self._offset, self._emit, self._announce = time, offset, emit, announce
         self._old_probe_key = b"/old-probe/" + pool.encode()
         self.counts = Counts()
 
@@ -104,6 +107,8 @@ class PoolMeter:
         else:
             self.counts.duplicates += 1
             return
+        if stored is None:
+            self._announce(key, pilot, True)
         if seen.heard > pilot.until:
             self.counts.samples += 1
             for piece in advance(pilot, seen, self._offset, self._rules):
@@ -136,6 +141,7 @@ class PoolMeter:
         if pilot.until > pilot.start:
             self._emit(key, pilot, False)
             notes = notes | {"resumed": "true"}
+        self._announce(key, pilot, False)
         del self._table[OPEN_PREFIX + key.encode()]
         self._table[key.encode()] = STUB.pack(Stub(pilot.until, notes, address))
 

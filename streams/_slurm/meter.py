@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from coretally.schemas._usage import Origin, UsageRecord
+from coretally.streams._slurm.lifecycle import workflow_of
 from coretally.streams._slurm.run import DETAILS, Run
 
 _VIEWS_REMEMBERED = 32
@@ -136,7 +137,7 @@ def record_of(key: str, billed: Billed, generation: int, reporter: str, source: 
         run.group,
         run.project,
         None,  # vo
-        None,  # workflow_id
+        workflow_of(reporter, source, run.job_id),  # workflow_id
         None if run.submit is None else datetime.fromtimestamp(run.submit, UTC),  # submit_time
         None if run.start is None else datetime.fromtimestamp(run.start, UTC),  # start_time
         None if run.end is None else datetime.fromtimestamp(run.end, UTC),  # end_time

@@ -16,6 +16,7 @@ from coretally._kafka.writing import AckedWriter
 from coretally.producers._cursor import Cursor
 from coretally.producers._poller import Poller
 from coretally.producers._publisher import Publisher
+from coretally.producers._queue import QueueWatcher
 from coretally.producers._slurm_tools import SlurmTools, split_on_token
 from coretally.schemas._raw import decode_chunk
 from coretally.schemas._rules import Rules
@@ -23,6 +24,7 @@ from coretally.streams._offline import OfflineMeter
 from tests.support.chunks import body_of
 from tests.support.deployment import CORETALLY
 from tests.support.fake_slurm import FIELDS, FakeSlurm
+from tests.support.queue import queued
 from tests.support.samples import T0, job, sacct, step
 
 HOUR, DAY = 3600, 86400
@@ -290,3 +292,24 @@ def test_a_backfill_shows_a_progress_bar_on_a_terminal(deployment, slurm):
     os.close(screen)
     assert (producer.wait(), b"hpc backfill" in shown, b"100%" in shown) == (0, True, True)
     assert [record.job_id for record in published(deployment)[0]] == ["1"]
+
+
+def test_the_queue_is_published_as_it_changes_and_its_failure_stops_no_charge(deployment, slurm, cli):
+    tools = SlurmTools("hpc", SlurmSettings(bin_dir=slurm.bin_dir), threading.Event())
+    watcher = QueueWatcher("hpc", tools, Publisher(deployment.cluster, "uni"))
+    odd = queued(2, name="a|b\nc")
+    for queue in ([queued(1), odd], [queued(1) | {"StartTime": "99"}, odd], None, [queued(1, start=5), odd]):
+        slurm.set(queue=queue)
+        watcher.poll()
+    bodies = [
+        decode_chunk(message.value()).body for message in deployment.messages(deployment.topics.raw("uni", "hpc"))
+    ]
+    assert [[(row["Name"], row["State"]) for row in body.rows] for body in bodies] == [
+        [("fit", "PENDING"), ("a|b\nc", "PENDING")],
+        [("fit", "RUNNING")],
+    ]
+
+    slurm.set(queue=None, rows=[ended(3, int(time.time()) - 600)])
+    deployment.configure(site="other", slurm={"hpc": {"bin_dir": str(slurm.bin_dir), "sweep_depth": 0}})
+    outcome = cli("produce", "--once")
+    assert (outcome.status, "are not reported" in outcome.err, '"runs": 1' in outcome.err) == (0, True, True)

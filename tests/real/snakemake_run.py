@@ -1,7 +1,7 @@
 """A real Snakemake run through its TES plugin, from the environment that install-snakemake.sh makes.
 
-The run submits six tasks, named `LABEL.RULE.JOBID`: three `align` with 2 cores, two `flaky` with 1 core, of which the
-first fails and the second is Snakemake's retry under the same name, and one `gather` with 1 core.
+The run submits six tasks, named `LABEL.snakejob.RULE.JOBID`: three `align` with 2 cores, two `flaky` with 1 core, of
+which the first fails and the second is Snakemake's retry under the same name, and one `gather` with 1 core.
 """
 
 import os
@@ -56,7 +56,7 @@ def start_snakemake(server, folder, label, secret=SECRET):
     options = {
         "--executor": "tes",
         "--tes-url": server.url.removesuffix("/v1"),  # the plugin adds it
-        "--jobname": f"{label}.{{name}}.{{jobid}}",
+        "--jobname": f"{label}.snakejob.{{name}}.{{jobid}}",
         "--envvars": "API_KEY",
         "--retries": 1,
         "--jobs": 4,
@@ -74,13 +74,3 @@ def start_snakemake(server, folder, label, secret=SECRET):
     command = [INSTALLED / "bin" / "python", "-c", LAUNCHER, *(f"{name}={value}" for name, value in options.items())]
     with (folder / "snakemake.log").open("wb") as log:
         return subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-
-
-def run_snakemake(server, folder, label, secret=SECRET, seconds=180):
-    """Run the workflow to its end, which has to be a success."""
-    with start_snakemake(server, folder, label, secret) as process:
-        try:
-            status = process.wait(seconds)
-        finally:
-            process.kill()
-    assert status == 0, (Path(folder) / "snakemake.log").read_text()

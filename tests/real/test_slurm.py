@@ -45,9 +45,12 @@ def test_every_run_arrives_once_although_slurmdbd_stops_midway(slurm, deployment
 
     busy = submit([[4]], f"srun -n1 -c4 sh -c {shlex.quote(BURN)}; srun -n1 sleep 2", "-c4", f"--job-name={ODD_NAME}")
     gpu = submit([[2]], "sleep 2; exit 3", "-c2", "--gres=gpu:2", user="grace")
-    submit([[3], [3], [3]], "sleep 1", "-c3", "--array=1-3")
+    array = submit([[3], [3], [3]], "sleep 1", "-c3", "--array=1-3", "--hold")
+    workflow = wait_for(lambda: deployment.workflows().get(f"uni:rig:{array}"), "the held array, which sacct omits")
+    assert (workflow["status"], workflow["counts"]["waiting"]) == ("waiting", 3)
+    slurm.run(f"scontrol release {array}")
     slurm.wait_until_idle()  # an array's tasks take their ids only as they start
-    submit([[1], [5]], "sleep 2", "-c1", ":", "-c5")
+    parts = submit([[1], [5]], "sleep 2", "-c1", ":", "-c5")
     held = submit([[0]], "true", "--hold")
     slurm.run(f"scancel {held}")
     resized = submit([[2, 1]], "sleep 3; scontrol update JobId=$SLURM_JOB_ID NumNodes=1; sleep 3", "-N2", "-n2")
@@ -56,6 +59,7 @@ def test_every_run_arrives_once_although_slurmdbd_stops_midway(slurm, deployment
     slurm.wait_until_idle()
     spanning = submit([[6]], "sleep 600", "-c6")
     slurm.wait_for_state(spanning, "RUNNING")
+    wait_for(lambda: (spanning, "running") in [(e["job_id"], e["state"]) for e in deployment.events()], "its start")
     wait_for(lambda: bigquery.count() >= 10, "the jobs from before the outage")
 
     slurm.stop_slurmdbd()
@@ -96,6 +100,17 @@ def test_every_run_arrives_once_although_slurmdbd_stops_midway(slurm, deployment
     [total] = cli("report", "--by", "project", "--format", "jsonl").rows
     assert (total["project"], total["jobs"]) == ("optics", 15)
     assert total["core_hours"] * 3600 == pytest.approx(sum(charge for *_, charge in expected))
+
+    # What squeue showed and what sacct showed are the same runs, so none is left unfinished.
+    latest = {event["id"]: event for event in sorted(deployment.events(), key=lambda event: event["sequence"])}
+    assert sorted(latest) == sorted(record["record_id"] for record in records)
+    assert {key: event["native_state"] for key, event in latest.items()} == {
+        r["record_id"]: r["state"] for r in records
+    }
+    for first, tasks in ((array, 3), (parts, 2)):
+        outcome = cli("workflows", first, "--wait", "--settle", "3s", "--format", "jsonl")
+        charged = sum(charge for job, _, charge in expected if 0 <= int(job) - int(first) < tasks)
+        assert [(w["status"], w["tasks"], w["core_seconds"]) for w in outcome.rows] == [("done", tasks, charged)]
 
     # The command that error messages recommend gives the same records, and importing it bills nothing again.
     export = deployment.folder / "export.txt"

@@ -111,6 +111,12 @@ class Deployment:
     def rejects(self):
         return [json.loads(message.value()) for message in self.messages(self.topics.rejects)]
 
+    def events(self):
+        return [json.loads(message.value()) for message in self.messages(self.topics.lifecycle)]
+
+    def workflows(self):
+        return {m.key().decode(): json.loads(m.value()) for m in self.messages(self.topics.workflows)}
+
     def write(self, topic, *values, key=None):
         writer = AckedWriter(self.cluster)
         for value in values:

@@ -1,4 +1,4 @@
-"""sacct, sacctmgr and sdiag over a JSON file, for faults and for more jobs than a test cluster can run.
+"""sacct, sacctmgr, sdiag and squeue over a JSON file, for faults and for more jobs than a test cluster can run.
 
 It follows Slurm 22.05's measured behaviour; `tests/real` runs the real one. Run as a script, it is the commands.
 """
@@ -14,12 +14,12 @@ class FakeSlurm:
     def __init__(self, folder):
         self.bin_dir = folder / "slurm"
         self.bin_dir.mkdir()
-        for program in ("sacct", "sacctmgr", "sdiag"):
+        for program in ("sacct", "sacctmgr", "sdiag", "squeue"):
             path = self.bin_dir / program
             path.write_text(f'#!/bin/sh\nexec "{sys.executable}" -SI "{__file__}" "{self.bin_dir}" {program} "$@"\n')
             path.chmod(0o755)
         self._state = {"rows": [], "clusters": ["hpc"], "down": False, "queued": 0, "widest": None, "fields": FIELDS}
-        self._state |= {"hang": False, "cut": False, "by_id": True}
+        self._state |= {"hang": False, "cut": False, "by_id": True, "queue": []}
         self.set()
 
     def set(self, **state):
@@ -70,12 +70,21 @@ def sacct(state, arguments):
     return text[:-40] if state["cut"] else text
 
 
+def squeue(state, arguments):
+    if state["queue"] is None:
+        sys.exit("slurm_load_jobs error: Unable to contact slurm controller (connect failure)")
+    columns = [column.split(":") for column in arguments[arguments.index("-O") + 1].split(",")]
+    return "".join("".join(f"{row[name]}{token}" for name, token in columns) + "\n" for row in state["queue"])
+
+
 def main(folder, program, *arguments):
     state = json.loads(Path(folder, "state.json").read_text())
     with Path(folder, "calls").open("a") as calls:
         print(json.dumps([program, *arguments]), file=calls)
     if program == "sacct":
         sys.stdout.buffer.write(sacct(state, arguments).encode())
+    elif program == "squeue":
+        sys.stdout.buffer.write(squeue(state, arguments).encode())
     elif program == "sdiag":
         print(f"Agent queue size:     7\nDBD Agent queue size: {state['queued']}")
     else:

@@ -1,5 +1,7 @@
 """Intake and the meters as plain functions, with a table in memory for each partition."""
 
+from confluent_kafka import murmur2
+
 from coretally.schemas._accounts import Counts
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.schemas._rules import Rules
@@ -7,6 +9,8 @@ from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
 from coretally.streams._routing import route
 from coretally.streams._state import MemoryTable
+from coretally.streams._workflows.rollup import Rollup, partition_key
+from coretally.streams._workflows.unit import event_of
 from tests.support.chunks import TOPIC
 from tests.support.samples import T0
 
@@ -16,6 +20,7 @@ class Meters:
         self.tables, self.topic, self.now = [MemoryTable() for _ in range(partitions)], topic, now
         self.meter = Meter(1, rules or Rules(), finish)
         self.records, self.rejects, self.progress, self.offset = [], [], {}, 0
+        self.units, self.workflows = [], {}
 
     def feed(self, *messages):
         for message in messages:
@@ -25,8 +30,31 @@ class Meters:
                     self.records += out.records
                     self.rejects += out.rejects
                     self.progress[partition] = out.progress
+                    self.roll_up(out.units)
             self.offset += 1
         return self
+
+    def roll_up(self, units):
+        self.units += units
+        for unit in BATCH.unpack(BATCH.pack(units)):
+            if key := partition_key(unit):
+                rollup = Rollup(self.tables[murmur2(key.encode(), len(self.tables))], 1)
+                rollup.apply(unit)
+                self.workflows |= {workflow.workflow_id: workflow for workflow in rollup.finish()}
+
+    @property
+    def events(self):
+        return [event_of(unit, 1) for unit in self.units if unit.news]
+
+    @property
+    def workflow(self):
+        [only] = self.workflows.values()
+        return only
+
+    @property
+    def current(self):
+        """The latest version of each record."""
+        return list({record.record_id: record for record in self.records}.values())
 
     @property
     def counts(self):

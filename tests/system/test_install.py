@@ -45,8 +45,12 @@ def test_the_demo_from_a_wheel(wheel):
     coretally = install(f"{wheel}[all]", UV, "pip", "install", "--compile-bytecode", "--python", "env")
     said = run(coretally, "demo", "--keep", "kept").stderr
     assert re.search(r"matches the sites' own books: .* 40 pilots \([1-9]\d* splits, 10 returns\)", said)
+    listed = run(coretally, "workflows", "-c", "kept/coretally.toml", "--format", "jsonl").stdout.splitlines()
+    assert sorted((row["source"], row["status"]) for row in map(json.loads, listed)) == [
+        (source, "running") for source in ("digits", "funnel", "hpc", "hpccloud")
+    ]
     rows = run(coretally, "report", "-c", "kept/coretally.toml", "--format", "jsonl").stdout.splitlines()
-    assert [json.loads(row)["site"] for row in rows] == ["LAKE_CE", "PLAINS_CE", "north", "river", "uni-west"]
+    assert [json.loads(row)["site"] for row in rows] == ["LAKE_CE", "PLAINS_CE", "lab", "north", "river", "uni-west"]
 
 
 def test_the_demo_from_a_git_url():

@@ -1,0 +1,186 @@
+"""`meter` and `import` for files of TES tasks and for DIGITS job folders."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from coretally._cli.common import ConfigOption, connected, start
+from coretally._cli.files import SOME_SET_ASIDE, Site, checked_name, opened, require_files, site_of
+from coretally._cli.output import Format, FormatOption, printable, record_printer, say
+from coretally._cli.workflow_output import WorkflowPrinter
+from coretally._config import Settings
+from coretally._config.sources import DigitsSettings
+from coretally._digits.jobs import FILE_NAME, job_files, read_job
+from coretally._errors import BadDataError, InputError, SetupError
+from coretally._tes.files import Reader
+from coretally.schemas._raw import DigitsJobs, TesTasks, TrackedBody, Unreadable
+from coretally.schemas._times import SECOND
+
+Polls = Iterator[tuple[int, list[TrackedBody]]]
+
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE",
+        help='A task, a list reply, or JSON Lines of {"time": epoch, "tasks": [...]}; plain or gzip; - for stdin.',
+    ),
+]
+Folders = Annotated[list[Path], typer.Argument(metavar="DIR", help="A jobs directory, or the folder of one job.")]
+Source = Annotated[
+    str | None, typer.Option(help="The source's name. Default: the only one in the settings, else the kind of file.")
+]
+Close = Annotated[bool, typer.Option("--close", help="Bill by estimate what still waits for an end time.")]
+Workflows = Annotated[bool, typer.Option("--workflows", help="Print the workflows in place of the records.")]
+
+
+def meter_tes(
+    files: Files,
+    site: Site = None,
+    source: Source = None,
+    close: Close = False,
+    workflows: Workflows = False,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Print the usage records that TES tasks give."""
+    settings = start(config, "meter")
+    polls = _tes_polls(files, settings, _name("tes", source, settings), close=close, need_ids=False)
+    _meter(polls, settings, site, form, workflows, "tasks have ended but have no end time yet")
+
+
+def meter_digits(
+    folders: Folders,
+    site: Site = None,
+    source: Source = None,
+    close: Close = False,
+    workflows: Workflows = False,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Print the usage records that a DIGITS jobs directory gives."""
+    settings = start(config, "meter")
+    polls = _digits_polls(folders, settings, _name("digits", source, settings), close=close)
+    _meter(polls, settings, site, form, workflows, "jobs are unfinished and were saved a moment ago")
+
+
+def import_tes(
+    files: Files, site: Site = None, source: Source = None, close: Close = False, config: ConfigOption = None
+) -> None:
+    """Publish TES tasks to the raw topic of their server. An attempt that is already known is not billed again."""
+    settings = start(config, "import")
+    name = _name("tes", source, settings)
+    _import(_tes_polls(files, settings, name, close=close, need_ids=True), settings, site, "tes", name)
+
+
+def import_digits(
+    folders: Folders, site: Site = None, source: Source = None, close: Close = False, config: ConfigOption = None
+) -> None:
+    """Publish DIGITS jobs to the raw topic of their server. A task that is already known is not billed again."""
+    settings = start(config, "import")
+    name = _name("digits", source, settings)
+    _import(_digits_polls(folders, settings, name, close=close), settings, site, "digits", name)
+
+
+def _name(kind: str, given: str | None, settings: Settings) -> str:
+    own = getattr(settings, kind)
+    if given is None and len(own) > 1:
+        raise SetupError(f"give --source: the settings have {', '.join(own)}")
+    name: str = next(iter(own), kind) if given is None else checked_name("--source", given)
+    if name in settings.sources and name not in own:
+        raise SetupError(f"{name} is the name of another kind of source; give another as --source")
+    return name
+
+
+def _tes_polls(files: list[str], settings: Settings, name: str, *, close: bool, need_ids: bool) -> Polls:
+    require_files(files)
+    own, latest = settings.tes.get(name), 0
+    empty = TesTasks(source=name, slurm_cluster=own.slurm_cluster if own else None)
+    reader = Reader(empty, {*settings.rules.tags(), *(own.tags if own else ())}, int(time.time()), need_ids)
+    for path in files:
+        with opened(path) as (stream, file):
+            found = False
+            for moment, bodies in reader.polls(stream, file):
+                latest, found = max(latest, moment), found or any(body.rows or body.unreadable for body in bodies)
+                yield moment, list(bodies)
+            if not found:
+                say(f"{file}: warning: the file has no tasks")
+    if close:
+        yield latest or reader.now, [replace(empty, file=file, close=True)]
+
+
+def _digits_polls(folders: list[Path], settings: Settings, name: str, *, close: bool) -> Polls:
+    own = settings.digits.get(name) or DigitsSettings(jobs_dir=Path())
+    empty, now = DigitsJobs(source=name, has_gpus=own.has_gpus), int(time.time())
+    listed = [(printable(str(folder)), list(job_files(folder))) for folder in folders]
+    for folder, files in listed:
+        if not files:
+            raise InputError(f"{folder}: neither it nor any folder in it has a {FILE_NAME}")
+    for folder, files in listed:
+        body = replace(empty, file=folder, rows=[], lines=[], unreadable=[])
+        for place, (path, _) in enumerate(files, 1):
+            try:
+                body.rows.append(read_job(path, own.largest_file_mb << 20))
+                body.lines.append(place)
+            except (BadDataError, OSError) as error:
+                reason = error.strerror if isinstance(error, OSError) else error
+                body.unreadable.append(Unreadable(0, f"{printable(path.parent.name)}: {reason}", None))
+        yield now, [body]
+    yield now, [replace(empty, file=folder, complete=True, close=close)]
+
+
+def _meter(polls: Polls, settings: Settings, site: str | None, form: Format, workflows: bool, waiting: str) -> None:
+    from coretally.streams._offline import OfflineMeter
+
+    offline = OfflineMeter(site_of(site, settings), settings.rules.stored(), workflows=workflows)
+    printer, corrected = None if workflows else record_printer(form, kind="task"), False
+    for poll in polls:
+        for metered in offline.meter_poll(*poll):
+            if printer:
+                printer.print(metered.records)
+                corrected |= any(record.revision > 1 for record in metered.records)
+            for reject in metered.rejects:
+                _set_aside(reject.file, reject.line, reject.reason)
+    if workflows:
+        WorkflowPrinter(form).print(found := offline.workflows())
+        if not found:
+            say("no task is part of a workflow; a [[rules.workflows]] rule can group them by a tag or by name")
+    say(offline.counts.of_tasks())
+    if corrected:
+        say("A correction repeats its record: add up only the highest revision of each record_id.")
+    if count := offline.awaited():
+        say(f"{count:,} {waiting}, and are not billed; --close bills them by estimate.")
+    raise typer.Exit(SOME_SET_ASIDE if offline.counts.rejected else 0)
+
+
+def _import(polls: Polls, settings: Settings, site: str | None, kind: str, name: str) -> None:
+    from coretally.producers._publisher import Publisher
+    from coretally.streams._tracked import parse
+
+    site, own = site_of(site, settings), getattr(settings, kind)
+    publisher, rows, aside = None, 0, 0
+    with contextlib.ExitStack() as stack:
+        for moment, bodies in polls:
+            if publisher is None:
+                cluster = stack.enter_context(connected(settings, briefly=True))
+                if own and name not in own and not cluster.describe(cluster.topics.raw(site, name)):
+                    # Under a mistyped name, its tasks would be billed again.
+                    raise SetupError(f"--source: there is no source {name}; the settings have {', '.join(own)}")
+                publisher = Publisher(cluster, site)
+                stack.callback(publisher.flush)
+            for body in bodies:
+                share, unreadable = parse(body, moment * SECOND)  # intake will find the same; this tells the user now
+                for row in unreadable:
+                    _set_aside(body.file, row.line, row.reason)
+                rows, aside = rows + len(share.views), aside + len(unreadable)
+            publisher.publish(bodies, moment, wait=False)
+    say(f"published {rows:,} rows for the source {name} of {site}; {aside:,} set aside")
+    raise typer.Exit(SOME_SET_ASIDE if aside else 0)
+
+
+def _set_aside(file: str | None, line: int | None, reason: str) -> None:
+    say(f"{file}: {f'line {line}: ' * bool(line)}set aside: {printable(reason)}")

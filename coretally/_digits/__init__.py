@@ -1,0 +1,1 @@
+"""Read the jobs directory of NVIDIA DIGITS. Producers and `import` share this."""

@@ -1,0 +1,93 @@
+"""Read workflows and lifecycle events as a subscriber would, and learn how current they are."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, Message, TopicPartition, murmur2
+
+from coretally._errors import SetupError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.ledger import live_generation
+from coretally._kafka.reading import read_range
+from coretally.schemas._lifecycle import Event, Workflow
+
+T = TypeVar("T")
+
+
+class Board:
+    """The latest word on each workflow, still encoded: most are never looked at."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        if cluster.describe(cluster.topics.workflows) is None:
+            raise SetupError(f"there is no topic {cluster.topics.workflows} yet; `coretally up` creates it")
+        self._cluster, self._position = cluster, OFFSET_BEGINNING
+        self._latest: dict[str, bytes] = {}
+
+    def refresh(self) -> list[str]:
+        """Returns the ids of those that have changed."""
+        topic, changed = self._cluster.topics.workflows, dict[str, bytes]()
+        ends = self._cluster.end_offsets(topic, [0], settled=True)
+        for messages in read_range(self._cluster, topic, {0: self._position}, ends):
+            changed |= {(message.key() or b"").decode(errors="replace"): message.value() or b"" for message in messages}
+        self._position = ends[0]
+        ids = [key for key, value in changed.items() if value and self._latest.get(key) != value]
+        self._latest |= {key: changed[key] for key in ids}
+        return ids
+
+    def matching(self, given: str | None) -> list[str]:
+        """All, the one with that id, or those whose ids end in it after a colon."""
+        if given is None:
+            return list(self._latest)
+        return [given] if given in self._latest else [key for key in self._latest if key.endswith(f":{given}")]
+
+    def __getitem__(self, workflow_id: str) -> Workflow:
+        return _decoded(self._latest[workflow_id], Workflow, self._cluster.topics.workflows)
+
+
+def events_of(cluster: Cluster, workflow_id: str) -> Iterator[Event]:
+    """Reads the whole of the workflow's partition."""
+    topic, key = cluster.topics.lifecycle, workflow_id.encode()
+    if info := cluster.describe(topic):
+        ends = cluster.end_offsets(topic, [murmur2(key, info.partitions)], settled=True)
+        for messages in read_range(cluster, topic, dict.fromkeys(ends, OFFSET_BEGINNING), ends):
+            yield from (_decoded(message.value() or b"", Event, topic) for message in messages if message.key() == key)
+
+
+class Backlog:
+    """What the meters had yet to read when this was made. That includes changes on their way to the roll-up."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        generation = live_generation(cluster)
+        assert generation
+        self._cluster = cluster
+        self._topic, self._group = (
+            cluster.topics.of_generation(generation.number, n) for n in ("observations", "meter")
+        )
+        self._ends = cluster.end_offsets(self._topic, range(generation.partitions))
+
+    def is_done(self) -> bool:
+        """Offsets alone cannot tell, because transaction markers take some up."""
+        asked = ConsumerGroupTopicPartitions(
+            self._group, [TopicPartition(self._topic, number) for number in self._ends]
+        )
+        [reply] = self._cluster.admin.list_consumer_group_offsets(
+            [asked], require_stable=True, request_timeout=REQUEST_SECONDS
+        ).values()
+        starts = {
+            at.partition: at.offset if at.offset >= 0 else OFFSET_BEGINNING for at in reply.result().topic_partitions
+        }
+        settled = self._cluster.end_offsets(self._topic, self._ends, settled=True)
+        if any(settled[number] < end for number, end in self._ends.items()):
+            return False
+        unread: Iterator[list[Message]] = read_range(self._cluster, self._topic, starts, self._ends)
+        with contextlib.closing(unread):  # type: ignore[type-var]
+            return next(unread, None) is None
+
+
+def _decoded(value: bytes, kind: type[T], topic: str) -> T:
+    try:
+        return msgspec.json.decode(value, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise SetupError(f"cannot read a message of {topic} ({error}); if a later release wrote it, upgrade") from error

@@ -1,0 +1,1 @@
+"""Poll a GA4GH TES server."""

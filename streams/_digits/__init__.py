@@ -1,0 +1,1 @@
+"""The accounting rules for NVIDIA DIGITS."""

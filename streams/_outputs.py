@@ -1,0 +1,70 @@
+"""What one transaction of a meter partition publishes, and where each part goes."""
+
+from collections import defaultdict
+
+import msgspec
+from confluent_kafka import Producer, murmur2
+
+from coretally._errors import BadDataError
+from coretally._kafka.ledger import Ledger
+from coretally._kafka.topics import Topics
+from coretally._kafka.writing import send
+from coretally.schemas import _avro
+from coretally.schemas._accounts import Progress, Reject
+from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
+from coretally.schemas._lifecycle import Workflow
+from coretally.schemas._usage import UsageRecord
+from coretally.streams._batch import unit_messages
+from coretally.streams._metering import Metered
+from coretally.streams._workflows.rollup import partition_key
+from coretally.streams._workflows.unit import Unit, event_of
+
+_json = msgspec.json.Encoder().encode
+
+
+def keyed(record: UsageRecord) -> tuple[bytes, bytes]:
+    message = _avro.encode(record)
+    if len(message) > MESSAGE_LIMIT_BYTES:
+        raise BadDataError("the record is too large for one message")
+    return record.record_id.encode(), message
+
+
+class Outputs:
+    def __init__(self, names: Topics, ledger: Ledger, partition: int) -> None:
+        self._names, self._ledger, self._partition = names, ledger, partition
+        self._records: list[tuple[bytes, bytes]] = []
+        self._units: list[Unit] = []
+        self._progress: dict[str, Progress] = {}
+        self.rejects: list[Reject] = []
+        self.workflows: list[Workflow] = []
+
+    def add(self, metered: Metered[tuple[bytes, bytes]]) -> None:
+        self._records += metered.records
+        self._units += metered.units
+        self.rejects += metered.rejects
+        self._progress[metered.progress.topic_id] = metered.progress
+
+    def send(self, producer: Producer) -> None:
+        names, usage = self._names, self._names.usage
+        for key, record in self._records:
+            send(producer, usage, record, key)
+        self._send_units(producer)
+        for workflow in self.workflows:
+            send(producer, names.workflows, _json(workflow), workflow.workflow_id.encode())
+        for reject in self.rejects:
+            send(producer, names.rejects, _json(reject))
+        for topic_id, entry in self._progress.items():
+            send(producer, self._ledger.counts, _json(entry), f"{topic_id}/{self._partition}".encode())
+
+    def _send_units(self, producer: Producer) -> None:
+        """The roll-up gets them in batches, and only those of workflows, so it does not read `lifecycle` itself."""
+        generation, lifecycle = self._ledger.generation, self._names.lifecycle
+        members: defaultdict[int, list[Unit]] = defaultdict(list)
+        for unit in self._units:
+            if unit.news:
+                send(producer, lifecycle, _json(event_of(unit, generation.number)), (unit.workflow or unit.id).encode())
+            if unit.role and (key := partition_key(unit)):
+                members[murmur2(key.encode(), generation.partitions)].append(unit)
+        for partition, units in members.items():
+            for message in unit_messages(units):
+                send(producer, self._ledger.observations, message, partition=partition)

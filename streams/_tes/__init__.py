@@ -1,0 +1,1 @@
+"""The accounting rules for GA4GH TES."""

@@ -1,0 +1,28 @@
+"""Say which workflow a TES task is part of, and which tasks are attempts at the same work."""
+
+import re
+from typing import NamedTuple
+
+from coretally.schemas._raw import CROMWELL_DESCRIPTION
+from coretally.schemas._rules import BUILT_IN_WORKFLOWS, WorkflowRule
+from coretally.streams._tes.view import TaskView
+
+
+class Group(NamedTuple):
+    label: str
+    slot: str | None
+
+
+def group_of(task: TaskView, rules: tuple[WorkflowRule, ...]) -> Group | None:
+    """By the first rule that matches: the configured ones, the built-in ones, then Cromwell's description."""
+    cromwell = CROMWELL_DESCRIPTION.fullmatch(task.description or "")
+    call = cromwell["call"] if cromwell else None
+    for rule in (*rules, *BUILT_IN_WORKFLOWS):
+        if label := task.tags.get(rule.tag) if rule.tag else _in_name(rule.name or "", task.name):
+            return Group(label, task.name if rule.same_name_is_retry else call)
+    return Group(cromwell["workflow"], call) if cromwell else None
+
+
+def _in_name(pattern: str, name: str | None) -> str | None:
+    match = re.search(pattern, name) if name else None
+    return match[1] if match else None

@@ -1,0 +1,1 @@
+"""Lifecycle events, and their roll-up into workflows."""
