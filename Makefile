@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real test-install lint bench bench-pilots lock
+.PHONY: demo test test-real test-install lint bench bench-pilots bench-workflows lock
 
 demo: .venv/ready
 	$(BIN)/coretally demo
@@ -33,6 +33,9 @@ bench: .venv/ready
 
 bench-pilots: .venv/ready
 	$(BIN)/python -m benchmarks.pilots $(ARGS)
+
+bench-workflows: .venv/ready
+	$(BIN)/python -m benchmarks.workflows $(ARGS)
 
 lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt

@@ -7,11 +7,15 @@ import re
 import fastavro
 
 from coretally import _config
+from coretally._config.sources import ApiSettings
 from coretally._config.values import Section
 from coretally._sacct.fields import GOOD_COMMAND
 from coretally.schemas._columns import USAGE_COLUMNS
+from coretally.schemas._lifecycle import Event, Workflow
+from coretally.streams._digits import meter as digits
 from coretally.streams._pilots.lifetime import ATTRIBUTES
 from coretally.streams._slurm.run import DETAILS
+from coretally.streams._tes import meter as tes
 from tests.support.samples import ROOT, record
 
 RECORD_PAGE = ROOT / "docs/record.md"
@@ -29,11 +33,17 @@ def with_current_fields(page):
 
 def test_the_record_s_page_is_derived_from_the_schema():
     assert with_current_fields(PAGES[RECORD_PAGE]) == PAGES[RECORD_PAGE]
-    assert [name for name in (*DETAILS, *ATTRIBUTES) if f"`{name}`" not in PAGES[RECORD_PAGE]] == []
+    attributes = (*DETAILS, *ATTRIBUTES, *tes.ATTRIBUTES, *digits.ATTRIBUTES)
+    assert [name for name in attributes if f"`{name}`" not in PAGES[RECORD_PAGE]] == []
+
+
+def test_every_field_of_events_and_workflows_is_documented():
+    fields = (*Event.__struct_fields__, *Workflow.__struct_fields__)
+    assert [name for name in fields if f"`{name}`" not in PAGES[ROOT / "docs/workflows.md"]] == []
 
 
 def test_every_setting_is_documented():
-    sections = [_config.Settings, *Section.__subclasses__()]
+    sections = [_config.Settings, *Section.__subclasses__(), *ApiSettings.__subclasses__()]
     names = {name for section in sections for name in section.model_fields}
     text = "".join(PAGES.values())
     assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", text)] == []

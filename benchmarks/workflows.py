@@ -1,0 +1,62 @@
+"""The roll-up's CPU time for one event, in a small and in a large workflow, on RocksDB: `make bench-workflows`."""
+
+import argparse
+import random
+import tempfile
+import time
+from pathlib import Path
+
+import rocksdict
+
+from benchmarks.measure import require
+from coretally.schemas._times import SECOND
+from coretally.streams._table import Checkpoint, Overlay, Store
+from coretally.streams._workflows.rollup import Rollup
+from coretally.streams._workflows.unit import Cost, Unit, history_of
+
+START = 1_767_225_600 * SECOND
+EVENTS = 5000
+
+
+def task(workflow: str, number: int, sequence: int) -> Unit:
+    submit, start, end = (START + (7 * number + offset) * SECOND for offset in (0, 10, 110))
+    history = history_of([(submit, "waiting"), (start, "running"), (end, "done")])
+    return Unit(
+        "uni", "tes", "task", f"task{number}", sequence, str(number), "align", "ada", "done", "COMPLETE", history,
+        workflow=workflow, role="task", slot=str(number), over=True, submit=submit, start=start, end=end,
+        cost=Cost(100 * SECOND, 10 * SECOND, 200 * SECOND),
+    )  # fmt: skip
+
+
+def commit(store: Store, units: list[Unit]) -> float | None:
+    table = Overlay(store)
+    rollup = Rollup(table, 1)
+    for unit in units:
+        rollup.apply(unit)
+    [workflow] = rollup.finish()
+    store.write(table.changes, Checkpoint("", 0, 0))
+    return workflow.core_seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", type=int, nargs="+", default=[10, 1000, 100_000])
+    sizes, draw = parser.parse_args().tasks, random.Random(1)
+    with tempfile.TemporaryDirectory(prefix="coretally-bench-") as folder:
+        store = Store(rocksdict.Rdict(str(Path(folder, "table")), rocksdict.Options(raw_mode=True)))
+        for size in sizes:
+            commit(store, [task(str(size), number, 0) for number in range(size)])
+        used = dict.fromkeys(sizes, 0.0)
+        for sequence in range(1, EVENTS + 1):  # in turns, because the machine's speed drifts
+            for size in sizes:
+                unit, began = task(str(size), draw.randrange(size), sequence), time.process_time()
+                require("the workflow's core-seconds", commit(store, [unit]), 200 * size)
+                used[size] += time.process_time() - began
+    for size, cpu in used.items():
+        print(
+            f"{size:>9,} tasks: {cpu / EVENTS * 1e6:5.0f} microseconds an event, {cpu / used[sizes[0]]:.2f} of the first"
+        )
+
+
+if __name__ == "__main__":
+    main()
