@@ -53,9 +53,8 @@ def main() -> None:
                 require("the workflow's core-seconds", commit(store, [unit]), 200 * size)
                 used[size] += time.process_time() - began
     for size, cpu in used.items():
-        print(
-            f"{size:>9,} tasks: {cpu / EVENTS * 1e6:5.0f} microseconds an event, {cpu / used[sizes[0]]:.2f} of the first"
-        )
+        each, ratio = cpu / EVENTS * 1e6, cpu / used[sizes[0]]
+        print(f"{size:>9,} tasks: {each:5.0f} microseconds an event, {ratio:.2f} of the first")
 
 
 if __name__ == "__main__":

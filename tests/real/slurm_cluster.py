@@ -163,7 +163,7 @@ class SlurmCluster:
         """A folder with sacct, sacctmgr and sdiag that work from outside the namespaces."""
         folder = self.home / f"bin-{user or 'root'}"
         folder.mkdir(exist_ok=True)
-        for program in ("sacct", "sacctmgr", "sdiag"):
+        for program in ("sacct", "sacctmgr", "sdiag", "squeue"):
             (folder / program).write_text(f'#!/bin/sh\nexec {shlex.join(self._inside(user))} {program} "$@"\n')
             (folder / program).chmod(0o755)
         return str(folder)
