@@ -41,6 +41,7 @@ class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
     file: str | None = None
     runs: list[Observation] = []
     queued: list[Observation] = []  # runs that have not ended
+    of_queue: bool = False  # so its poll says nothing of what has ended
     pool: PoolShare | None = None
     tracked: TrackedShare | None = None
     unreadable: list[Unreadable] = []

@@ -20,8 +20,6 @@ class Mapper:
         self._changes = lru_cache(maxsize=50_000)(self._decide)
 
     def __call__(self, record: UsageRecord) -> UsageRecord:
-        if not self._rules:
-            return record
         fields, attributes = self._changes(
             record.kind, record.reporter, record.site, record.source, record.queue, record.user, record.group,
             record.project,

@@ -9,11 +9,12 @@ from coretally.schemas._raw import Body
 from coretally.schemas._rules import Rules
 from coretally.schemas._usage import UsageRecord
 from coretally.streams._batch import Batch, Poll
-from coretally.streams._metering import Meter, Metered
+from coretally.streams._drivers.tracked import DUE_PREFIX
+from coretally.streams._drivers.work import Metered
+from coretally.streams._metering import Meter
 from coretally.streams._parsing import filled
 from coretally.streams._pilots.meter import OPEN_PREFIX
 from coretally.streams._state import MemoryTable
-from coretally.streams._tracked import DUE_PREFIX
 from coretally.streams._workflows.rollup import Rollup, partition_key
 
 

@@ -15,7 +15,7 @@ from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.schemas._lifecycle import Workflow
 from coretally.schemas._usage import UsageRecord
 from coretally.streams._batch import unit_messages
-from coretally.streams._metering import Metered
+from coretally.streams._drivers.work import Metered
 from coretally.streams._workflows.rollup import partition_key
 from coretally.streams._workflows.unit import Unit, event_of
 

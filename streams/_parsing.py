@@ -22,7 +22,9 @@ def filled(empty: Batch, body: Body, *, ledger: bool = True) -> Batch:
     assert empty.poll
     if isinstance(body, SlurmQueue):
         jobs = queue.parse(body, empty.reporter)
-        return replace(empty, queued=jobs.observations, unreadable=jobs.unreadable, non_final=jobs.non_final)
+        return replace(
+            empty, queued=jobs.observations, of_queue=True, unreadable=jobs.unreadable, non_final=jobs.non_final
+        )
     if isinstance(body, TrackedBody):
         share, unreadable = _tracked.parse(body, empty.poll.time * SECOND)
         return replace(empty, tracked=share, unreadable=unreadable)

@@ -41,7 +41,7 @@ def route(
     try:
         chunk = decode_chunk(message)
         _check_source(chunk.body, topic)
-        poll = Poll(chunk.poll_id[:_LABEL_CHARS], min(chunk.poll_time, appended), chunk.index, chunk.last)
+        poll = Poll(chunk.poll_id[:_LABEL_CHARS], max(0, min(chunk.poll_time, appended)), chunk.index, chunk.last)
         empty = replace(empty, poll=poll, file=chunk.body.file and chunk.body.file[-_LABEL_CHARS:])
         shares = list(_share(empty, filled(empty, chunk.body), partitions))
     except MemoryError:
@@ -64,7 +64,7 @@ def _check_source(body: Body, topic: RawTopic) -> None:
 
 
 def _share(empty: Batch, whole: Batch, partitions: int) -> Iterator[tuple[int, bytes]]:
-    batches = [replace(empty, runs=[], queued=[]) for _ in range(partitions)]
+    batches = [replace(empty, runs=[], queued=[], of_queue=whole.of_queue) for _ in range(partitions)]
     for observation in whole.runs:
         batches[murmur2(observation.key.encode(), partitions)].runs.append(observation)
     for observation in whole.queued:

@@ -58,8 +58,8 @@ class Turn:
     rules: Rules
     time: int  # of the poll, in microseconds
     origin: Origin
-    stored: bytes | None = None
-    due: int | None = None  # when a complete poll is to give the key another turn, with no view
+    stored: bytes | None
+    due: int | None  # when a complete poll is to give the key another turn, with no view
     records: list[UsageRecord] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)
 

@@ -41,6 +41,9 @@ def test_the_template_s_commented_values_are_the_defaults(tmp_path):
     assert tomllib.loads(text)["slurm"]["mycluster"]["lag"]
     defaults = 'state_dir = "coretally-data"\n[slurm.mycluster]\n[sinks.store]\n'
     defaults += '[htcondor.mypool]\ncollectors = ["cm.example.org:9618"]\n'
+    defaults += '[tes.mytes]\nurl = "https://tes.example.org/ga4gh/tes/v1"\n'
+    defaults += '[digits.mydigits]\njobs_dir = "/var/lib/digits/jobs"\n'
+    defaults += '[cumulus.mycloud]\nurl = "https://hpccloud.example.org/api/v1"\napi_key_file = "girder-key"\n'
     assert settings_from(tmp_path, text).model_dump() == settings_from(tmp_path, defaults).model_dump()
 
 

@@ -56,6 +56,7 @@ def update(task: Task, view: TaskView, now: int) -> None:
     if view.gone:
         if task.state not in FINAL:
             _enter(task, LOST, now)
+            task.seen = max(task.seen, now)
             if task.attempts and not task.attempts[-1].followed and not task.attempts[-1].billed:
                 task.attempts[-1].state = LOST
         return

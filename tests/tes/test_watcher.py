@@ -9,7 +9,7 @@ import pytest
 from coretally._errors import TransientError
 from coretally.producers import _api
 from tests.support.samples import T0
-from tests.support.tasks import Tes, Watched
+from tests.support.tasks import Tes, Watched, log, task
 from tests.support.tes import PROFILES, TesServer
 
 HOUR = 3600
@@ -112,6 +112,7 @@ def test_a_task_is_lost_after_three_404s_and_billed_to_its_last_sighting(site):
     assert watched.meters.charges("state", "end_estimated") == [(10, 80, 140, "LOST", "last_seen")]
     assert (watched.meters.workflow.status, watched.meters.workflow.ended) == ("error", True)
 
+    assert watched.meters.poll(60, task("RUNNING", log(10), id="m")).workflow.ended  # an old file
     running(server, "m")  # it had only been hidden
     watched.poll(200)
     assert (watched.meters.workflow.status, len(watched.meters.records)) == ("running", 1)

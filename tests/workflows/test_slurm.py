@@ -79,6 +79,10 @@ def test_a_file_s_running_rows_start_nothing_that_would_never_end():
     assert Meters().feed(chunk(job(11, JobID="10_1", State="RUNNING", End="Unknown"))).events == []
 
 
+def test_the_queue_is_no_sign_that_sacct_has_answered():
+    assert Meters().feed(chunk(job(2)), queue_poll(500, queued(1))).complete == [T0] * 3
+
+
 def test_a_bad_row_of_the_queue_is_set_aside_alone():
     meters = Meters().feed(queue_poll(5, queued(1) | {"SubmitTime": "N/A"}, queued(2)))
     assert ([event.job_id for event in meters.events], meters.counts.rejected) == (["2"], 1)
