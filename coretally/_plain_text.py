@@ -1,14 +1,14 @@
 """Which of users' labels may leave a site."""
 
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
 # No quotes, =, $ or other marks of a command, and no URL.
 _PLAIN = re.compile(r"(?!.*://)[\w .,:()\[\]@+#%/|~-]{1,200}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def is_plain(text: Any) -> bool:
+def is_plain(text: Any) -> TypeGuard[str]:
     """For a field into which programs are known to put commands."""
     return isinstance(text, str) and _PLAIN.fullmatch(text) is not None
 

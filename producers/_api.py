@@ -1,10 +1,11 @@
 """Read a JSON API politely. No error or log line made here quotes a reply, a header or a query."""
 
 import json
+import random
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import httpx
@@ -16,17 +17,18 @@ _TRIES = 4
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 120
 _LARGEST_REPLY_BYTES = 256 << 20
-_TRY_AGAIN = (408, 425, 429, 500, 502, 503, 504)
-
-
-class StoppedError(TransientError):
-    """The producer was told to stop."""
+_OUTAGE = (0, 408, 425, 429, 502, 503, 504)  # a 500 is usually about the one thing that was asked for
+OUTAGES_IN_A_ROW = 3  # end a poll
 
 
 class Reply(NamedTuple):
     status: int  # 0 if there was no usable answer
     body: Any = None  # None unless it was JSON
     trouble: str = ""  # empty for a 200 with JSON
+
+    @property
+    def is_outage(self) -> bool:
+        return self.status in _OUTAGE
 
 
 class Api:
@@ -49,10 +51,10 @@ class Api:
         """A GET, or with `form` a POST. A failure that may pass is tried again a few times."""
         for attempt in range(_TRIES):
             if self._stop.wait(max(0.0, self._next - time.monotonic())):
-                raise StoppedError("the producer was stopped")
+                raise TransientError("the producer was stopped")
             self._next = time.monotonic() + self._gap
             reply, asked_wait = self._once(path, query, form)
-            if reply.status and reply.status not in _TRY_AGAIN:
+            if not reply.is_outage:
                 break
             wait = max(
                 _FIRST_WAIT_SECONDS * 2**attempt * (attempt < _TRIES - 1), min(asked_wait, _LONGEST_WAIT_SECONDS)
@@ -82,6 +84,11 @@ class Api:
         if status != 200:
             trouble = f"{url} answered with status {status}" + "; redirects are not followed" * (300 <= status < 400)
         return Reply(status, body, trouble), int(wait) if wait.isdecimal() and len(wait) < 9 else 0
+
+
+def shuffled(keys: Collection[str]) -> list[str]:
+    """In a new order for each poll, so that some that can never be read keep no other waiting for long."""
+    return random.sample(list(keys), len(keys))
 
 
 def header_value(secret: str, setting: str) -> str:

@@ -11,7 +11,7 @@ from coretally._config.sources import CumulusSettings
 from coretally._config.values import secret_in
 from coretally._errors import TransientError
 from coretally._plain_text import label
-from coretally.producers._api import Api, StoppedError, header_value
+from coretally.producers._api import OUTAGES_IN_A_ROW, Api, header_value, shuffled
 from coretally.producers._changes import Changes, digest_of
 from coretally.producers._memory import Note
 from coretally.schemas._raw import Taskflows, TrackedBody
@@ -21,7 +21,12 @@ _WORD = re.compile(r"[\w.:+-]{1,200}", re.ASCII)
 _DELETED = "deleted"
 _ENDED = ("complete", "error", "unexpectederror", "terminated", _DELETED)
 _MOST_STEPS, _MOST_JOBS = 1000, 500
-_FAILURES_IN_A_ROW = 5
+
+
+class _RefusedError(TransientError):
+    """One document could not be read."""
+
+    is_outage = False
 
 
 class _Girder:
@@ -38,10 +43,11 @@ class _Girder:
         message = str(reply.body.get("message")) if isinstance(reply.body, dict) else ""
         if reply.status in (400, 404) and re.match(r"Invalid \w+ id \(|(Job|Cluster) not found", message):
             return None
-        if reply.status in (401, 403):
-            raise TransientError(f"{reply.trouble}; the key must be an administrator's, with no limit on its scope")
         if reply.trouble:
-            raise TransientError(reply.trouble)
+            advice = "; the key must be an administrator's, with no limit on its scope" * (reply.status in (401, 403))
+            error = _RefusedError(reply.trouble + advice)
+            error.is_outage = reply.is_outage or reply.status == 401
+            raise error
         return reply.body
 
     def _sign_in(self) -> None:
@@ -60,7 +66,6 @@ class CumulusWatcher:
     def __init__(self, name: str, settings: CumulusSettings, stop: threading.Event) -> None:
         self._girder, self._settings = _Girder(name, settings, stop), settings
         self._logins: dict[str, str | None] = {}
-        self._failed: set[str] = set()
         self.empty: TrackedBody = Taskflows(source=name, slurm_clusters=settings.slurm_clusters)
         self.interval = settings.interval
 
@@ -73,26 +78,22 @@ class CumulusWatcher:
         return f"{found:,} taskflows" + warning * (not _at(self._girder.get("/user/me"), "admin"))
 
     def look(self, changes: Changes) -> str | None:
-        found, notes, trouble, in_a_row = self._find(), changes.notes, None, 0
+        found, notes, trouble, outages = self._find(), changes.notes, None, 0
         marks = {key: str(simulation.get("updated")) for key, simulation in found.items()}
         wanted = {key for key in found if key not in notes or notes[key].mark != marks[key]}
         wanted |= {key for key, note in notes.items() if note.is_watched(changes.now)}  # it outlives its simulation
         for key in notes.keys() - found.keys() - wanted:
             changes.note(key, None)
-        for key in sorted(wanted, key=lambda key: (key in self._failed, key)):
+        for key in shuffled(wanted):
             try:
                 row = self._read(key, found.get(key, {}))
-            except StoppedError:
-                raise
-            except TransientError as error:
-                self._failed.add(key)
-                if (in_a_row := in_a_row + 1) >= _FAILURES_IN_A_ROW:
-                    raise
-                trouble = str(error)
-                continue
-            self._failed.discard(key)
-            in_a_row = 0
-            self._take(changes, row, marks.get(key, ""))
+            except _RefusedError as error:
+                trouble, outages = str(error), (outages + 1) * error.is_outage
+                if outages >= OUTAGES_IN_A_ROW:
+                    break
+            else:
+                outages = 0
+                self._take(changes, row, marks.get(key, ""))
         return trouble
 
     def _take(self, changes: Changes, row: dict[str, Any], mark: str) -> None:
@@ -169,7 +170,7 @@ def _at(document: Any, *path: str) -> Any:
 
 def _documents(reply: Any) -> list[dict[str, Any]]:
     if not isinstance(reply, list | None):
-        raise TransientError("Girder did not answer with a list where one is expected")
+        raise _RefusedError("Girder did not answer with a list where one is expected")
     return [entry for entry in reply or () if _id(_at(entry, "_id"))]
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from coretally.schemas._envelope import Envelope
 from coretally.schemas._lifecycle import ENDED, Kind, State
@@ -107,7 +108,8 @@ def meter(turn: Turn, view: FlowView) -> None:
     if turn.time < known.seen:
         return
     parts = {key: followed.view for key, followed in known.parts.items()}
-    for part in view.parts:
+    deleted = view.parts[0].status == _DELETED  # and so none of its parts will be read again
+    for part in [replace(part, status=_DELETED) for part in parts.values()] * deleted + view.parts:
         parts[part.id] = _merged(parts.get(part.id), part)
     flow = parts[view.id]
     own = _STATES.get(flow.status, "running")
@@ -134,7 +136,7 @@ def _merged(before: PartView | None, part: PartView) -> PartView:
     if before is None:
         return part
     gone = part.status in ("deleting", _DELETED) and _STATES.get(before.status) in ENDED
-    return msgspec.structs.replace(
+    return replace(
         before,
         status=before.status if gone else part.status,
         name=part.name or before.name,

@@ -126,7 +126,14 @@ class Partition:
                 continue
             if isinstance(batch, list):
                 for unit in batch:
-                    rollup.apply(unit)
+                    try:
+                        rollup.apply(unit)
+                    except (
+                        ArithmeticError,
+                        ValueError,
+                    ) as error:  # a workflow is a view, and must not stop the billing
+                        reason = f"{unit.workflow} may now be wrong: {unit.id} could not be rolled up: {error!r}"
+                        outputs.rejects.append(self._reject(message, reason[:1000]))
             elif metered := self._meter(batch.rules).apply(table, batch):
                 outputs.add(metered)
         outputs.workflows = rollup.finish()

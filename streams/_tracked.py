@@ -1,5 +1,6 @@
 """The sources that are followed by their changes: TES, DIGITS and Cumulus. Read a chunk of any of them."""
 
+import contextlib
 from typing import Literal
 
 import msgspec
@@ -17,6 +18,7 @@ from coretally.streams._tracking import Kind
 View = tes_view.TaskView | digits_view.JobView | _cumulus.FlowView
 KindName = Literal["tes", "digits", "cumulus"]
 
+_BAD_ROW = (msgspec.ValidationError, BadDataError, OverflowError)
 KINDS = {
     "tes": Kind(tes_view.read, tes_meter.meter),
     "digits": Kind(digits_view.read, digits_meter.meter),
@@ -46,6 +48,9 @@ def parse(body: TrackedBody, now: int) -> tuple[TrackedShare, list[Unreadable]]:
     for line, row in zip(body.lines, body.rows, strict=True):
         try:
             share.views.append(KINDS[kind].read(row, line, body, now))
-        except (msgspec.ValidationError, BadDataError, OverflowError) as error:
+        except _BAD_ROW as error:
+            if isinstance(body, TesTasks):
+                with contextlib.suppress(*_BAD_ROW):
+                    share.views.append(tes_view.salvage(row, line, body, now))
             unreadable.append(Unreadable(line, f"{str(row.get('id'))[:200]}: {error}", None))
     return share, sorted(unreadable, key=lambda row: row.line)

@@ -173,10 +173,10 @@ def _import(polls: Polls, settings: Settings, site: str | None, kind: str, name:
                 publisher = Publisher(cluster, site)
                 stack.callback(publisher.flush)
             for body in bodies:
-                share, unreadable = parse(body, moment * SECOND)  # intake will find the same; this tells the user now
+                _, unreadable = parse(body, moment * SECOND)  # intake will find the same; this tells the user now
                 for row in unreadable:
                     _set_aside(body.file, row.line, row.reason)
-                rows, aside = rows + len(share.views), aside + len(unreadable)
+                rows, aside = rows + len(body.rows) + len(body.unreadable) - len(unreadable), aside + len(unreadable)
             publisher.publish(bodies, moment, wait=False)
     say(f"published {rows:,} rows for the source {name} of {site}; {aside:,} set aside")
     raise typer.Exit(SOME_SET_ASIDE if aside else 0)

@@ -128,8 +128,9 @@ class View:
         said, backlog = "", None
         while True:
             drained = backlog is not None and backlog.is_done()
-            self._refresh(polls=True)
-            workflow = self.one()
+            changed, workflow = self._refresh(polls=True), self.one()
+            if workflow and workflow.workflow_id in changed:
+                drained, backlog = False, None
             if workflow is None or (reason := self._holdup(workflow, settle)):
                 backlog, reason = None, reason if workflow else "it has not been seen yet"
                 if reason != said:
@@ -145,7 +146,10 @@ class View:
             return f"it has not ended; its status is {workflow.status}"
         quiet = (workflow.end_time or _LONG_AGO) + timedelta(seconds=min(settle, 1e9))
         if workflow.may_reopen and settle and self._polled.get(self._topic(workflow), _LONG_AGO) < quiet:
-            return f"all its tasks have ended, unless {workflow.source} shows another by {quiet:%Y-%m-%dT%H:%M:%SZ}"
+            return (
+                f"all its tasks have ended, unless {workflow.source} shows another by {quiet:%Y-%m-%dT%H:%M:%SZ}. That "
+                "takes a complete poll from then on; if the source is not polled or keeps failing, give --settle 0"
+            )
         return ""
 
     def _refresh(self, *, polls: bool = False) -> list[str]:

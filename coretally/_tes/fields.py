@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from coretally._errors import BadDataError
@@ -42,13 +43,8 @@ def id_and_state(task: Any) -> tuple[str, str]:
 
 def published(task: Any, tags: Collection[str]) -> dict[str, Any]:
     key, state = id_and_state(task)
-    private = list(_private_texts(task))
-
-    def is_public(text: Any) -> bool:
-        return is_plain(text) and not any(secret in text for secret in private)
-
     name, description, resources = task.get("name"), task.get("description"), _object(task, "resources")
-    if not is_public(name) or _is_a_command(name, task):
+    if not is_plain(name) or _is_a_command(name, task) or any(value in name for value in _variables(task)):
         name = None
     return _without_unset(
         id=key,
@@ -97,22 +93,20 @@ def _log(log: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _private_texts(task: dict[str, Any]) -> Iterator[str]:
+def _variables(task: dict[str, Any]) -> Iterator[str]:
     for executor in _objects(task, "executors"):
         values = env.values() if isinstance(env := executor.get("env"), dict) else ()
         yield from (value for value in values if isinstance(value, str) and len(value) >= _SHORTEST_SECRET)
 
 
-def _is_a_command(name: Any, task: dict[str, Any]) -> bool:
-    """`funnel run` names a task by its command line."""
+def _is_a_command(name: str, task: dict[str, Any]) -> bool:
+    """`funnel run` names a task by its command line. Two words of it in a row, or one of its options, give it away."""
+    words = name.split()
     for executor in _objects(task, "executors"):
-        words = (
-            [word for word in command if isinstance(word, str)]
-            if isinstance(command := executor.get("command"), list)
-            else []
-        )
-        if " " in name and (name.startswith(f"{words[0]} " if words else "\0") or any(name in word for word in words)):
-            return True
+        if isinstance(command := executor.get("command"), list):
+            called = " ".join(map(str, command)).split()
+            if set(pairwise(words)) & set(pairwise(called)) or any(word[0] == "-" and word in called for word in words):
+                return True
     return False
 
 

@@ -8,19 +8,18 @@ from typing import Any
 from coretally._config.sources import TesSettings
 from coretally._errors import BadDataError
 from coretally._tes.fields import FAILURES, FINAL, id_and_state, latest_time, published
+from coretally.producers._api import OUTAGES_IN_A_ROW, shuffled
 from coretally.producers._changes import Changes, digest_of
 from coretally.producers._memory import Note
 from coretally.producers._tes.server import ListingError, Server
 from coretally.schemas._raw import TesTasks, TrackedBody
 
 _LOST_AFTER_POLLS = 3
-_FAILURES_IN_A_ROW = 5
 
 
 class TesWatcher:
     def __init__(self, name: str, settings: TesSettings, tags: Collection[str], stop: threading.Event) -> None:
         self._server, self._settings, self._tags = Server(name, settings, stop), settings, {*tags, *settings.tags}
-        self._failed: set[str] = set()  # these are asked for last, so that they keep no other task from being read
         self._nameless = 0
         self.empty: TrackedBody = TesTasks(source=name, slurm_cluster=settings.slurm_cluster)
         self.interval = settings.interval
@@ -84,22 +83,17 @@ class TesWatcher:
 
     def _read_each(self, changes: Changes, wanted: set[str], listed: dict[str, str] | None) -> str | None:
         """`listed` is None if the listing was cut short, and so proves nothing."""
-        trouble, in_a_row = None, 0
-        self._failed &= wanted
-        for key in sorted(wanted, key=lambda key: (key in self._failed, key)):
+        trouble, outages = None, 0
+        for key in shuffled(wanted):
             reply = self._server.task(key)
             if reply.status == 404 and listed is not None and key not in listed:
                 self._miss(changes, key)
             elif reply.trouble or not isinstance(reply.body, dict) or reply.body.get("id") != key:
                 trouble = reply.trouble or f"the server's reply for {key} is not that task"
-                self._failed.add(key)
-                if (in_a_row := in_a_row + 1) >= _FAILURES_IN_A_ROW:
-                    break
-                continue
             else:
                 self._take(changes, key, reply.body)
-            self._failed.discard(key)
-            in_a_row = 0
+            if (outages := (outages + 1) * reply.is_outage) >= OUTAGES_IN_A_ROW:
+                break
         return trouble
 
     def _take(self, changes: Changes, key: str, task: dict[str, Any]) -> None:
@@ -107,8 +101,10 @@ class TesWatcher:
         try:
             row = published(task, self._tags)
         except BadDataError as error:
-            if (digest := digest_of(str(error))) != (before and before.digest):
+            if (digest := digest_of([state, str(error)])) != (before and before.digest):
                 changes.set_aside(f"{key}: {error}")
+                if before and state in FINAL:  # or it would seem to run for ever
+                    changes.publish({"id": key, "state": state, "unchanged_until": before.seen})
             changes.note(key, Note(state, digest, 0 if state in FINAL else None, before.seen if before else 0))
             return
         digest, created = digest_of(row), row.get("creation_time")

@@ -21,7 +21,8 @@ def drive(work: Work[Any]) -> Counts:
     share, now = batch.tracked, batch.poll.time * SECOND
     prefix = share.prefix(batch.reporter, batch.source)
     for view in share.views:
-        if turn := _take_turn(work, prefix + view.id, view, now):
+        turn = _take_turn(work, prefix + view.id, view, now)
+        if turn and not getattr(view, "salvaged", False):  # such a row is counted as set aside
             counts.changes += bool(turn.records or turn.units)
             counts.duplicates += not (turn.records or turn.units)
     if work.ends_poll:

@@ -36,9 +36,9 @@ def meter(turn: Turn, view: TaskView | None) -> None:
     tasks = [] if turn.stored is None else TASKS.unpack(turn.stored)
     task = None
     if view:
-        task = next(
-            (t for t in reversed(tasks) if None in (t.created, view.created) or t.created == view.created), None
-        )
+        task = next((known for known in reversed(tasks) if known.is_shown_by(view)), None)
+        if task is None and view.salvaged:
+            return
         if task is None:
             tasks.append(task := Task(view.created, turn.origin.last_offset))
         update(task, view, turn.time)
@@ -147,10 +147,10 @@ def _unit(turn: Turn, task: Task, unit_id: str) -> Unit:
         waited_from = end if costs else task.created
         cores, gpus = _size(task, attempt)
         end = attempt.end or attempt.estimate
-        if attempt.end is None and not attempt.billed and (attempt.followed or task.state in FINAL):
+        is_open = attempt.end is None and task.is_running(attempt)
+        if attempt.end is None and not (attempt.billed or is_open):
             end = _estimate(attempt, following)
         wall = end and end - attempt.start
-        is_open = attempt.end is None and not attempt.followed and task.state not in FINAL
         if is_open:
             accrual, wall, end = Accrual(attempt.start, cores, gpus), 0, None
         failed = attempt.followed or (attempt.state in FAILED and not is_open)
@@ -158,7 +158,7 @@ def _unit(turn: Turn, task: Task, unit_id: str) -> Unit:
         core, gpu = times(cores, wall), times(gpus, wall)
         costs.append(Cost(wall, waited, core, gpu, (core or 0) * failed, (gpu or 0) * failed, core is None))
         points.append((attempt.start, "running"))
-        if attempt.followed:
+        if attempt.followed or (attempt.stopped and task.state not in FINAL):
             points.append((end, "waiting"))
     ended_with_attempt = attempts and not attempts[-1].followed and attempts[-1].state == task.state
     points.append((end if ended_with_attempt and task.state != LOST else None, state))

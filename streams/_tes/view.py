@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from coretally._errors import BadDataError
 from coretally.schemas._raw import TesTasks
 from coretally.schemas._times import SECOND, micros
-from coretally.streams._tracking import Count, Text, plausible
+from coretally.streams._tracking import Text, plausible
 
 _Texts = Annotated[dict[Text, Text], Meta(max_length=60)]
 
@@ -57,6 +58,7 @@ class AttemptView(Struct, frozen=True, array_like=True, gc=False):
     exit_code: int | None
     followed: bool  # by another entry in the log
     metadata: dict[str, str]
+    borrowed: bool  # its times are those of its executors
 
 
 class TaskView(Struct, frozen=True, array_like=True, tag="tes"):
@@ -67,13 +69,14 @@ class TaskView(Struct, frozen=True, array_like=True, tag="tes"):
     name: str | None
     description: str | None
     tags: dict[str, str]
-    cores: Count | None
+    cores: int | None
     memory_bytes: int | None
     preemptible: bool | None
     attempts: list[AttemptView]
     slurm_cluster: str | None
     unchanged_until: int | None
     gone: bool
+    salvaged: bool = False  # the row was set aside, and this is only its state
 
 
 def read(row: dict[str, Any], line: int, body: TesTasks, now: int) -> TaskView:
@@ -97,6 +100,12 @@ def read(row: dict[str, Any], line: int, body: TesTasks, now: int) -> TaskView:
     )
 
 
+def salvage(row: dict[str, Any], line: int, body: TesTasks, now: int) -> TaskView:
+    """Or a task whose last view cannot be read would seem to run for ever."""
+    kept: dict[str, Any] = {name: row[name] for name in ("id", "state", "unchanged_until") if name in row}
+    return replace(read(kept, line, body, now), salvaged=True)
+
+
 def _attempt(log: _Log, now: int, *, followed: bool) -> AttemptView | None:
     """None if it never started."""
     start, end = _time(log.start_time, now), _time(log.end_time, now)
@@ -109,15 +118,15 @@ def _attempt(log: _Log, now: int, *, followed: bool) -> AttemptView | None:
     first = min((began for began, _, _ in ran), default=None)
     ends = [ended for _, ended, _ in ran if ended]
     last = max(ends) if ran and len(ends) == len(ran) else None
+    borrowed = start is None
     if start is None:
         if first is None:
             return None
         start, end = first, end or last
     exit_code = ran[-1][2] if ran and (ran[-1][1] or ran[-1][2]) else None  # Funnel shows 0 for one that still runs
     own, earlier = (end, None) if end is None or end >= start else (None, end)
-    return AttemptView(
-        start, own, earlier, first, last and max(last, start), len(ran), exit_code, followed, log.metadata
-    )
+    last = last and max(last, start)
+    return AttemptView(start, own, earlier, first, last, len(ran), exit_code, followed, log.metadata, borrowed)
 
 
 def _time(text: str | None, now: int) -> int | None:

@@ -91,9 +91,9 @@ class Rollup:
             holder = None if (stored := self._table.get(slot_key)) is None else _HOLDER.unpack(stored)
             was_latest = holder is not None and holder.id == unit.id
             latest = holder is None or was_latest or mine > holder
-            if latest and not was_latest:
+            if holder is None or mine > holder:
                 self._table[slot_key] = _HOLDER.pack(mine)
-                if holder and (earlier := self._member(workflow, holder.id)):
+                if holder and not was_latest and (earlier := self._member(workflow, holder.id)):
                     tally.add(earlier, -1, latest=True)
                     tally.add(earlier, 1, latest=False)
         if before:

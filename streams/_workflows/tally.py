@@ -10,6 +10,7 @@ from coretally.streams._workflows.timeline import Timeline
 from coretally.streams._workflows.unit import Unit
 
 Label = tuple[int, int, str]  # the greatest wins: a head's latest word, else that of the task that was submitted first
+_LEAST_PROGRESS = 1e-4  # less than this says nothing of a task's length
 
 
 class Tally(Struct, kw_only=True, dict=True):
@@ -91,7 +92,7 @@ class Tally(Struct, kw_only=True, dict=True):
         """A task that has ended, or says how far it is, shows how long it takes."""
         ran = (unit.cost.run or 0) + (max(0, (unit.seen or 0) - unit.accrual.since) if unit.accrual else 0)
         share = 1.0 if unit.state == "done" else unit.progress
-        if share and ran:
+        if share and share >= _LEAST_PROGRESS and ran:
             self.totals["timed"] += weight * unit.count
             self.totals["timed/ran"] += weight * ran
             self.totals["timed/whole"] += weight * round(ran / share)

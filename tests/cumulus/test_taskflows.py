@@ -178,6 +178,24 @@ def test_a_deleted_flow(site):
     assert [(w.status, w.ended) for w in statuses()] == [("done", True), ("aborted", True)]
 
 
+def test_a_complete_flow_that_is_deleted_takes_its_unfinished_job_with_it(site):
+    flow = site.flow(type="ec2")
+    flow.complete(T0 + 20)
+    flow.job["status"] = "running"
+    assert not site.poll(30).ended
+    flow.delete()
+    assert (site.poll(60).status, site.poll(60).ended) == ("aborted", True)
+
+
+def test_flows_that_cannot_be_read_hold_up_no_other(site):
+    *broken, sound = (site.flow(at=number) for number in range(10))
+    site.girder.fail(500, times=None, when=lambda request: any(flow.id in request.path for flow in broken))
+    assert ("status 500" in site.watched.poll(30), list(site.watched.meters.workflows)) == (
+        True,
+        [f"uni:cumulus:{sound.id}"],
+    )
+
+
 def test_an_ended_flow_is_left_alone_and_nothing_is_published_twice(site):
     site.flow().complete(T0 + 20)
     site.poll(30)

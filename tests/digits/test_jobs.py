@@ -167,6 +167,12 @@ def test_progress_alone_is_no_event_and_an_unchanged_file_is_not_published(watch
     assert (len(watched.rows), watched.meters.workflow.progress) == (2, 0.5)
 
 
+def test_a_vanishing_progress_says_nothing(watched, jobs):
+    save(jobs, 100, "I0 R1", train("I0 R10", progress=1e-310))
+    watched.poll(100)
+    assert watched.meters.workflow.progress == 0
+
+
 def test_a_restored_backup_changes_nothing(watched, jobs):
     save(jobs, 110, "I0 R1 D110", train("I0 R10 D110"))
     watched.poll(115)

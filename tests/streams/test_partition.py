@@ -13,10 +13,13 @@ from coretally._errors import CoretallyError, SetupError, TransientError
 from coretally._kafka import writing
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.topics import TOMBSTONE_SECONDS
+from coretally.streams._batch import BATCH
 from coretally.streams._faust import Fetched
 from coretally.streams._partition import RETIRED_KEY, Partition
 from coretally.streams._routing import route
 from coretally.streams._table import Checkpoint, Overlay, Store
+from coretally.streams._workflows.tally import Tally
+from coretally.streams._workflows.unit import Unit
 from tests.support.chunks import TOPIC, chunk
 from tests.support.samples import T0, job
 from tests.support.waiting import wait_for
@@ -204,6 +207,15 @@ def test_a_message_that_is_no_batch_is_rejected_and_the_rest_go_on(rig):
     rig.owner().process([first._replace(value=b"junk"), second])
     rejects = wait_for(rig.deployment.rejects, "the reject")
     assert (rig.billed(), [reject["offset"] for reject in rejects]) == (["2"], [0])
+
+
+def test_a_unit_that_cannot_be_rolled_up_does_not_stop_the_billing(rig, monkeypatch):
+    first, second = rig.add(1, 2)
+    unit = Unit("uni", "hpc", "job", "id", 1, "1_1", None, None, "done", None, (), workflow="w", role="task")
+    monkeypatch.setattr(Tally, "note", lambda *_: 1 / 0)
+    rig.owner().process([first._replace(value=BATCH.pack([unit])), second])
+    [reject] = wait_for(rig.deployment.rejects, "the reject")
+    assert (rig.billed(), reject["reason"].startswith("w may now be wrong")) == (["2"], True)
 
 
 def test_a_changed_partition_count_is_refused(rig):

@@ -116,10 +116,10 @@ def test_no_secret_reaches_a_topic_a_log_or_the_state_folder(deployment, tmp_pat
                 server.end(key, now - 30, "EXECUTOR_ERROR", 1)
             server.add(cores=SECRET, secret=SECRET)
             server.set_state(server.add(tags={"root_workflow_id": f"https://x/?sig={SECRET}"}), f"{SECRET}=state")
-            server.fail(500, 5)
+            server.fail(500, 2)
         flow = girder.paraview(girder.add_user("grace"), girder.add_cluster("Campus"), now - 100, secret=SECRET)
         flow.run(now - 50)
-        girder.fail(500, 5, "/jobs/")
+        girder.fail(500, 2, "/jobs/")
         error = Pickled(f"cexceptions\nOSError\n(V{SECRET}-exception\ntR".encode())
         private = {"form_data": {"password": SECRET}, "_notes": SECRET, "traceback": SECRET, "job_dir": f"/{SECRET}"}
         save(tmp_path / "jobs", 110, "I0 R1 E110", train("I0 R10 E110", exception=error, **private), **private)

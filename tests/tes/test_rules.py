@@ -6,6 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coretally._tes.fields import published
+from coretally.schemas._raw import TesTasks
+from tests.support.pilots import chunks
+from tests.support.samples import T0
 from tests.support.tasks import Tes, line, log, since_t0, task
 
 UUID = "0166e1e8-59c6-4ff7-abe9-4aa2e20f24f6"
@@ -105,6 +109,50 @@ class TestOverwrittenAttempts:
     def test_an_attempt_first_known_by_its_executors_is_not_billed_again(self):
         tes = Tes().poll(100, task("COMPLETE", log(None, None, [(12, 68, 0)])))
         assert tes.poll(130, task("COMPLETE", log(10, 70, [(12, 68, 0)]))).charges("revision") == [(10, 70, 120, 2)]
+
+
+@pytest.mark.parametrize("requeued", [[log(10)], [log(10), {}]], ids=["overwritten", "appended"])
+def test_a_wait_in_the_queue_after_a_failure_with_no_end_is_not_run_time(requeued):
+    tes = Tes().poll(70, task("RUNNING", log(10))).poll(100, task("SYSTEM_ERROR", log(10))).poll(700)
+    tes.poll(800, task("QUEUED", *requeued)).poll(9000, task("QUEUED", *requeued))
+    assert (tes.workflow.core_seconds, tes.workflow.accruing_cores) == (120, 0)
+    done = task("COMPLETE", *requeued[:-1], log(18_010, 18_070))
+    row = published(done, {"workflow_id"}) | {"unchanged_until": T0 + 18_000}
+    tes.feed(*chunks(T0 + 18_100, [TesTasks(source="tes", rows=[row], lines=[1])]))
+    assert (tes.charges("revision"), tes.workflow.core_seconds) == ([(10, 70, 120, 1), (18_010, 18_070, 120, 1)], 240)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"logs": [log(None, None, [(15, 900, 0)])]},
+        {"logs": [{"start_time": "2026-01-01T00:00:10.123Z", "end_time": "2026-01-01T00:16:50.123Z"}]},
+        {"logs": [log(10, 1010)]},
+        {"creation_time": "2026-01-01T00:00:00.5Z"},
+        {"creation_time": "2026-01-01T00:00:07Z"},
+    ],
+)
+def test_another_rendering_of_the_same_attempt_is_no_second_charge(other):
+    times = {"start_time": "2026-01-01T00:00:10.123456Z", "end_time": "2026-01-01T00:16:50.123456Z"}
+    done = task("COMPLETE", log(None, None, [(15, 900, 0)]) | times)
+    tes = Tes().poll(2000, done).poll(3000, done | other)
+    assert ([record.core_seconds for record in tes.records], tes.workflow.core_seconds) == ([2000], 2000)
+
+
+def test_two_entries_that_start_within_a_second_are_two_attempts():
+    quick = {"start_time": "2026-01-01T00:00:10Z", "end_time": "2026-01-01T00:00:10.25Z"}
+    done = task("COMPLETE", quick, {"start_time": "2026-01-01T00:00:10.5Z", "end_time": "2026-01-01T00:00:20.5Z"})
+    assert [record.wall_seconds for record in Tes().poll(30, done).poll(60, done).records] == [0.25, 10]
+
+
+def test_a_last_view_that_is_set_aside_still_ends_the_task():
+    tes = Tes().poll(70, task("RUNNING", log(10)))
+    tes.poll(100, task("COMPLETE", log(10) | {"end_time": "2026-01-01T00:01:30"})).poll(700)
+    assert (tes.charges("state", "end_estimated"), tes.workflow.ended) == (
+        [(10, 70, 120, "COMPLETE", "last_seen")],
+        True,
+    )
+    assert (tes.counts.changes, tes.counts.duplicates, tes.counts.rejected) == (1, 0, 1)
 
 
 def test_an_id_that_is_used_again_is_another_task():

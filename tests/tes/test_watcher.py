@@ -140,9 +140,12 @@ def test_no_other_failure_loses_a_task(site, status, path):
 
 def test_a_task_that_cannot_be_read_does_not_hold_up_the_others(site):
     server, watched = site()
-    server.add(id="a", created=T0)
+    for number in range(20):
+        server.add(id=f"a{number}", created=T0)
     server.add_finished(4, start=T0)
-    server.fail(500, math.inf, lambda r: r.query["view"] == "BASIC" and r.path.endswith(("/tasks", "/a")))
+    server.fail(
+        500, math.inf, lambda r: r.query["view"] == "BASIC" and (r.path.endswith("/tasks") or "/tasks/a" in r.path)
+    )
     assert ("status 500" in watched.poll(100), len(watched.meters.records)) == (True, 4)
 
 

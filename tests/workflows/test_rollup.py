@@ -87,7 +87,8 @@ def histories(draw):
             fields |= {"kind": "job", "workflow": None, "link": "link"}
         pictures = [("waiting", None, None), ("running", start, None), (draw(st.sampled_from(ENDED)), start, end)]
         for sequence, (state, *span) in enumerate(pictures[: draw(st.integers(1, 3))], 1):
-            units.append(member(number, state, submit, *span, sequence=sequence, **fields))
+            unit = member(number, state, submit, *span, sequence=sequence, **fields)
+            units.append(replace(unit, submit=None) if sequence == 1 and number % 3 == 0 else unit)  # known only later
     stand_in = {"role": "stand-in", "kind": "job", "slot": "job", "cost": Cost(unmetered=True)}
     units += [member("c", "waiting", **stand_in), member("c", "done", sequence=2, link="link", **stand_in)]
     return units, draw(st.permutations(units + draw(st.lists(st.sampled_from(units), max_size=5))))
