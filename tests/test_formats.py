@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from coretally._errors import BadDataError
+from coretally.producers._memory import Memory, Note
 from coretally.schemas import _avro
 from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
 from coretally.schemas._envelope import NewerFormatError
-from coretally.schemas._raw import decode_chunk
-from coretally.schemas._rules import PilotRules, Rules
+from coretally.schemas._lifecycle import Event, Workflow
+from coretally.schemas._raw import Chunk, DigitsJobs, decode_chunk, encode_chunk
+from coretally.schemas._rules import PilotRules, Rules, TaskRules
 from coretally.schemas._usage import Origin, UsageRecord
 from coretally.sinks._gratia.corrections import corrections
 from coretally.sinks._gratia.entries import decode_page
@@ -28,13 +30,17 @@ from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
 from coretally.streams._routing import RawTopic, route
 from coretally.streams._state import MemoryTable
+from tests.support.chunks import chunk
+from tests.support.meters import Meters
 from tests.support.pilots import Pool, pilot
-from tests.support.samples import ROOT, T0, as_json, record
+from tests.support.samples import ROOT, T0, as_json, job, record
+from tests.support.tasks import topic
 
 SCHEMA = fastavro.parse_schema(json.loads(SCHEMA_TEXT))
 LONGS = st.integers(-(2**63), 2**63 - 1)
 FORMAT_1 = json.loads((ROOT / "tests/data/format-1.json").read_text())
 FORMAT_2 = json.loads((ROOT / "tests/data/format-2.json").read_text())
+FORMAT_3 = json.loads((ROOT / "tests/data/format-3.json").read_text())
 METER = Meter(1, Rules(), as_json)
 
 
@@ -161,3 +167,56 @@ class TestFormat2:
             assert [(row.change, row.core_seconds) for row in corrections(index)] == [("retracted", 0)]
             assert render(record(1), index.terms().of(Sender("uni", False))) == FORMAT_2["xml"]
             index.close()
+
+
+class TestFormat3:
+    """`tests/data/format-3.json`: four workflows under way at T0, one from each source. Never regenerate it either."""
+
+    COSTS = (("digits", None, 21_600), ("funnel", 122_400, None), ("hpc", 144_000, 0), ("hpccloud", 57_600, 3600))
+
+    @staticmethod
+    def costs(meters):
+        return tuple(sorted((w.source, w.core_seconds, w.gpu_seconds) for w in meters.workflows.values()))
+
+    def test_raw_chunks(self):
+        meters = Meters()
+        for source, message in FORMAT_3["raw"]:
+            meters.topic = topic(source)
+            meters.feed(bytes.fromhex(message))
+        assert (self.costs(meters), meters.rejects) == (self.COSTS, [])
+        assert f"uni:tes:funnel:shard1:{T0 - 7200}000000" in {record.record_id for record in meters.records}
+
+    def test_observations(self):
+        meters = Meters(1)
+        for message in FORMAT_3["batches"]:
+            meters.roll_up(meters.meter.apply(meters.tables[0], BATCH.unpack(bytes.fromhex(message))).units)
+        assert self.costs(meters) == self.COSTS
+
+    def test_a_stored_table_bills_nothing_again_and_goes_on(self):
+        meters = Meters(1, now=T0 + 1000)
+        meters.tables, meters.offset = [table_of(FORMAT_3["table"])], 10
+        for source, message in FORMAT_3["raw"]:
+            meters.topic = topic(source)
+            meters.feed(bytes.fromhex(message))
+        assert (meters.units, meters.records) == ([], [])
+        meters.roll_up(BATCH.unpack(bytes.fromhex(FORMAT_3["units"])))
+        assert self.costs(meters) == self.COSTS
+
+        meters.topic = topic("hpc")
+        ran = {"Submit": T0 - 7200, "Start": T0 - 3600, "End": T0 + 400, "ElapsedRaw": 4000, "AllocCPUS": 16}
+        meters.feed(chunk(job(4101, JobName=f"paraview-{T0 - 7200:08x}{2:016x}", **ran)))
+        meters.topic = topic("digits")
+        meters.feed(encode_chunk(Chunk("p", T0 + 600, 0, True, DigitsJobs(source="digits", complete=True))))
+        assert [(r.core_seconds, r.gpu_seconds) for r in meters.records] == [(64_000, None), (None, 21_600)]
+        assert self.costs(meters)[-1] == ("hpccloud", 64_000, None)
+
+    def test_a_cursor(self, tmp_path):
+        (tmp_path / "c.sqlite").write_bytes(zstandard.decompress(bytes.fromhex(FORMAT_3["cursor"])))
+        with Memory(tmp_path / "c.sqlite") as memory:
+            assert memory.load("id") == {"a": Note("RUNNING", b"digest", None, T0, 1, "2026-01-01T00:00:00Z")}
+
+    def test_rules_events_and_workflows(self):
+        rules = msgspec.json.decode(FORMAT_3["rules"], type=Rules)
+        assert (rules.digest(), astuple(TaskRules())) == (FORMAT_3["digest"], (600, 600, "", ""))
+        assert msgspec.json.decode(FORMAT_3["event"], type=Event).native_state == "COMPLETE"
+        assert msgspec.json.decode(FORMAT_3["workflow"], type=Workflow).counts["waiting"] == 15

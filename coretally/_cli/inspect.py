@@ -57,7 +57,9 @@ def print_report(path: Path, by: Sequence[str], since: datetime | None, until: d
         zip(totals.TOTALS, (",", ",.2f", ",.2f", ",.2f", ".1%", ".1%", ",.2f"), strict=True)
     )
     Printer(form, fields, shown).print([dict(zip(fields, row, strict=True)) for row in rows])
-    if not rows:
+    if unknown := totals.unmetered(path, since, until):
+        say(f"{unknown:,} runs are of unknown size or length, and add no hours")
+    elif not rows:
         say("the store has no usage in that period")
 
 

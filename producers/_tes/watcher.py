@@ -5,6 +5,8 @@ import threading
 from collections.abc import Collection
 from typing import Any
 
+import structlog
+
 from coretally._config.sources import TesSettings
 from coretally._errors import BadDataError
 from coretally._tes.fields import FAILURES, FINAL, id_and_state, latest_time, published
@@ -14,13 +16,16 @@ from coretally.producers._memory import Note
 from coretally.producers._tes.server import ListingError, Server
 from coretally.schemas._raw import TesTasks, TrackedBody
 
+log = structlog.get_logger()
+
 _LOST_AFTER_POLLS = 3
+_ALSO_IN_SLURM = "tasks run as Slurm jobs; if that cluster is metered too, set slurm_cluster, or they are billed twice"
 
 
 class TesWatcher:
     def __init__(self, name: str, settings: TesSettings, tags: Collection[str], stop: threading.Event) -> None:
         self._server, self._settings, self._tags = Server(name, settings, stop), settings, {*tags, *settings.tags}
-        self._nameless = 0
+        self._nameless, self._warned = 0, settings.slurm_cluster is not None
         self.empty: TrackedBody = TesTasks(source=name, slurm_cluster=settings.slurm_cluster)
         self.interval = settings.interval
 
@@ -107,6 +112,9 @@ class TesWatcher:
                     changes.publish({"id": key, "state": state, "unchanged_until": before.seen})
             changes.note(key, Note(state, digest, 0 if state in FINAL else None, before.seen if before else 0))
             return
+        if not self._warned and any("slurm_id" in entry.get("metadata", ()) for entry in row.get("logs", ())):
+            self._warned = True
+            log.warning(_ALSO_IN_SLURM, source=self.empty.source)
         digest, created = digest_of(row), row.get("creation_time")
         if before and before.created and created and before.created != created:
             self._report_gone(changes, key, before)

@@ -98,9 +98,9 @@ def why_not_sent(record: UsageRecord, terms: Resolved) -> str | None:
         return "retracted"
     if record.billed_elsewhere:
         return "billed elsewhere"
-    if record.start_time is None or record.end_time is None:
+    if record.start_time is None:
         return "never ran"
-    if record.wall_seconds is None or record.cores is None:  # Gratia would take them for 0 and 1
+    if record.end_time is None or record.wall_seconds is None or record.cores is None:  # Gratia would assume them
         return SIZE_UNKNOWN
     if (
         terms.cutover is not None

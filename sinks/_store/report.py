@@ -57,9 +57,20 @@ def report(path: Path, by: Sequence[str], start: datetime | None, end: datetime 
         FROM pieces WHERE share > 0 OR ends_here
         GROUP BY ALL HAVING count(*) > 0 ORDER BY ALL
     """
-    bounds = {
-        "start": int(start.timestamp()) if start else 0,
-        "end": int(end.timestamp()) if end else _FOREVER,
-    }
     with database.reading(path) as db:
-        return db.execute(query, bounds).fetchall()
+        return db.execute(query, _bounds(start, end)).fetchall()
+
+
+def unmetered(path: Path, start: datetime | None, end: datetime | None) -> int:
+    """How many runs of the period have no figure for cores or for GPUs, and so add nothing to the totals."""
+    query = """
+        SELECT count(*) FROM usage_current
+        WHERE core_seconds IS NULL AND gpu_seconds IS NULL AND NOT billed_elsewhere
+            AND epoch(coalesce(end_time, start_time)) >= $start AND epoch(coalesce(start_time, end_time)) < $end
+    """
+    with database.reading(path) as db:
+        return int(db.execute(query, _bounds(start, end)).fetchall()[0][0])
+
+
+def _bounds(start: datetime | None, end: datetime | None) -> dict[str, int]:
+    return {"start": int(start.timestamp()) if start else 0, "end": int(end.timestamp()) if end else _FOREVER}

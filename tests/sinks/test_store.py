@@ -100,6 +100,17 @@ def test_totals_count_only_what_is_current_and_billed_here(report):
     ]
 
 
+def test_a_run_of_unknown_size_or_length_is_not_passed_over_in_silence(report):
+    unknown = {"core_seconds": None, "gpu_seconds": None}
+    outcome = report(
+        [record(1), record(2, **unknown), record(3, end_time=None, **unknown), record(4, core_seconds=None)]
+    )
+    assert (outcome.rows[0]["core_hours"], outcome.err) == (
+        2,
+        "2 runs are of unknown size or length, and add no hours\n",
+    )
+
+
 def test_unknown_cpu_time_is_not_zero(report):
     unknown = record(2, cpu_seconds=None, gpu_seconds=None, user="bob")
     [together] = report([record(1), unknown]).rows

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import json
 import signal
 import subprocess
@@ -49,11 +50,14 @@ def test_the_same_tasks_give_the_same_records_on_each_server_through_faults(depl
             for n in numbers:
                 on_each("end", f"t{n}", T0 + 110 + n, endings[n], int(endings[n] != "COMPLETE"))
 
+        def expiring(server, turns):
+            """Every eleventh page token is refused. A listing has fewer, so the next gets through."""
+            return lambda request: "page_token" in request.query and next(turns) % 11 == 0 and server.expire_tokens()
+
         def kill_at(producer, fetches):
-            """It dies with tasks read that it has not published."""
-            seen = []
-            servers[0].on_request = lambda r: "/tasks/" in r.path and seen.append(r)
-            wait_for(lambda: len(seen) >= fetches, "the producer to read tasks")
+            """It dies among the tasks of a poll."""
+            before = len(servers[0].requests)
+            wait_for(lambda: sum("/tasks/" in r.path for r in servers[0].requests[before:]) >= fetches, "task reads")
             producer.kill()
             producer.wait()
 
@@ -62,7 +66,7 @@ def test_the_same_tasks_give_the_same_records_on_each_server_through_faults(depl
         end(range(10))
         on_each("fail", 503, 6)
         for server in servers:
-            server.on_request = lambda _, s=server: len(s.requests) % 17 == 0 and s.expire_tokens()
+            server.on_request = expiring(server, itertools.count())
         kill_at(deployment.start("produce"), 3)
         producer = deployment.start("produce")
         wait_for(lambda: len(deployment.usage()) == 30, "the first ten of each server")
@@ -75,7 +79,7 @@ def test_the_same_tasks_give_the_same_records_on_each_server_through_faults(depl
         deployment.start("produce")
         deployment.start("stream")
         wait_for(lambda: [w["tasks"] * w["ended"] for w in deployment.workflows().values()] == [30] * 3, "the end")
-        for server in servers[1:]:
+        for server in servers:
             refused = {r.status for r in server.requests if "page_token" in r.query}
             assert server.expired_status in refused and 503 in {r.status for r in server.requests}
         assert {r.method for server in servers for r in server.requests} == {"GET"}

@@ -5,6 +5,7 @@ import math
 from itertools import pairwise
 
 import pytest
+from structlog.testing import capture_logs
 
 from coretally._errors import TransientError
 from coretally.producers import _api
@@ -229,6 +230,18 @@ def test_signing_in_and_a_renewed_secret(site, tmp_path, basic):
         watched.poll(100)
     server.on_request = lambda _: secret.write_text("new\r\n")
     assert (watched.poll(130), len(watched.meters.records)) == (None, 1)
+
+
+@pytest.mark.parametrize("cluster", [None, "hpc"])
+def test_tasks_on_slurm_are_billed_there_or_bring_one_warning(site, cluster):
+    server, watched = site(slurm_cluster=cluster)
+    for key in "ab":
+        server.start(server.add(id=key, created=T0, metadata={"slurm_id": "41"}), T0 + 10)
+        server.end(key, T0 + 70)
+    with capture_logs() as logged:
+        watched.poll(100)
+    assert [record.billed_elsewhere for record in watched.meters.records] == [bool(cluster)] * 2
+    assert sum("billed twice" in entry["event"] for entry in logged) == (cluster is None)
 
 
 def test_a_wrong_base_is_named(site):
