@@ -7,6 +7,8 @@ import re
 import threading
 from typing import Any
 
+import structlog
+
 from coretally._config.sources import CumulusSettings
 from coretally._config.values import secret_in
 from coretally._errors import TransientError
@@ -15,6 +17,8 @@ from coretally.producers._api import OUTAGES_IN_A_ROW, Api, header_value, shuffl
 from coretally.producers._changes import Changes, digest_of
 from coretally.producers._memory import Note
 from coretally.schemas._raw import Taskflows, TrackedBody
+
+log = structlog.get_logger()
 
 _ID = re.compile("[0-9a-f]{24}")
 _WORD = re.compile(r"[\w.:+-]{1,200}", re.ASCII)
@@ -55,10 +59,8 @@ class _Girder:
         self.api.headers = {}
         reply = self.api.ask("/api_key/token", form={"key": key, "duration": "1"})
         if not (token := _at(reply.body, "authToken", "token")) or not _WORD.fullmatch(str(token)):
-            advice = f"check {self._setting}" if reply.status == 400 else "`url` must end in /api/v1"
-            raise TransientError(
-                f"{reply.trouble or 'Girder gave no token'}; {advice}" if reply.status else reply.trouble
-            )
+            advice = {400: f"; check {self._setting}"} | dict.fromkeys((200, 404, 405), "; `url` must end in /api/v1")
+            raise TransientError((reply.trouble or "Girder gave no token") + advice.get(reply.status, ""))
         self.api.headers = {"Girder-Token": str(token)}
 
 
@@ -66,6 +68,7 @@ class CumulusWatcher:
     def __init__(self, name: str, settings: CumulusSettings, stop: threading.Event) -> None:
         self._girder, self._settings = _Girder(name, settings, stop), settings
         self._logins: dict[str, str | None] = {}
+        self._unmapped: set[str | None] = set()
         self.empty: TrackedBody = Taskflows(source=name, slurm_clusters=settings.slurm_clusters)
         self.interval = settings.interval
 
@@ -101,6 +104,11 @@ class CumulusWatcher:
         if before and before.digest == digest:
             changes.note(key, before._replace(mark=mark))
             return
+        for job in row.get("jobs", ()):
+            known = {job["cluster"], job["cluster_id"]} & {*self._settings.slurm_clusters, *self._unmapped}
+            if job["scheduler"] == "slurm" and not known:
+                self._unmapped.add(job["cluster_id"])
+                log.warning("a cluster is not in slurm_clusters, so its jobs show as unmetered", cluster=job["cluster"])
         if before or row["status"] != _DELETED:
             changes.publish(row)
         # Steps are added as a flow runs, so `complete` can reopen. The jobs of one that failed are never updated.

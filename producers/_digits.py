@@ -1,7 +1,7 @@
 """One poll of a DIGITS jobs directory: publish each job whose file has been saved since the last."""
 
 from coretally._config.sources import DigitsSettings
-from coretally._digits.jobs import job_files, read_job
+from coretally._digits.jobs import FILE_NAME, job_files, read_job
 from coretally._errors import BadDataError, InputError, TransientError
 from coretally._plain_text import label
 from coretally.producers._changes import Changes, digest_of
@@ -25,7 +25,8 @@ class DigitsWatcher:
                 path.open("rb").close() if path.is_file() else path.stat()
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        return f"{len(files):,} jobs in {self._settings.jobs_dir}"
+        hint = f"; a job is a folder in it that has a {FILE_NAME}" * (not files)
+        return f"{len(files):,} jobs in {self._settings.jobs_dir}{hint}"
 
     def look(self, changes: Changes) -> str | None:
         try:

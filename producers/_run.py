@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 from confluent_kafka import KafkaException
 
-from coretally._config import Settings
+from coretally._config import WATCHED_KINDS, Settings
 from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
@@ -62,7 +62,6 @@ def run(
     def follow(name: str, memory: Memory) -> None:
         with contextlib.closing(watcher_of(settings, name, stop)) as watcher:
             changes = Changes(Publisher(kafka, settings.site), watcher.empty, memory)
-            log.info("ready", source=name)
             while not stop.is_set():
                 due = time.monotonic() + watcher.interval
                 trouble = changes.poll(watcher)
@@ -92,8 +91,9 @@ def run(
         sources: dict[str, Callable[[], None]] = {}
         for cluster in settings.slurm:
             sources[cluster] = partial(slurm, cluster, stack.enter_context(Cursor(cursor_path(cluster))))
-        for kind in ("tes", "digits", "cumulus"):
+        for kind in WATCHED_KINDS:
             for name in getattr(settings, kind):
+                log.info("polling", source=name)
                 memory = stack.enter_context(Memory(cursor_path(name, f"+{kind}")))
                 sources[name] = partial(repeat, partial(follow, name, memory))
         for name, pool in settings.htcondor.items():

@@ -63,6 +63,11 @@ class Rules(_Stored, frozen=True):
     tasks: TaskRules = TaskRules()
     workflows: tuple[WorkflowRule, ...] = ()
 
+    def tags(self) -> set[str]:
+        """The tags of TES tasks that these rules read."""
+        of_workflows = (rule.tag for rule in (*self.workflows, *BUILT_IN_WORKFLOWS))
+        return {tag for tag in (self.tasks.user_tag, self.tasks.project_tag, *of_workflows) if tag}
+
     def text(self) -> bytes:
         return msgspec.json.encode(self, order="deterministic")
 

@@ -166,6 +166,7 @@ def _unit(turn: Turn, flow_id: str, owner: str | None, followed: _Followed, *, n
         role="head" if part.kind == "workflow" else "stand-in" if part.kind == "job" else None,
         slot=part.id if part.kind == "job" else None,
         link=link_of(turn.reporter, *part.slurm, part.id) if part.slurm else None,
+        title=part.name,
         over=state in ENDED,
         submit=part.created,
         cost=Cost(unmetered=True),

@@ -77,6 +77,12 @@ def test_up_runs_what_the_settings_name(tmp_path, text, stages):
         ('[sinks.bigquery]\nproject = "p"\ndataset = "a`b"', "dataset: use letters"),
         ('_env_prefix = "x"', "no such setting"),
         ("version = 2", "version"),
+        ('[tes]\nurl = "http://127.0.0.1/v1"', "as in [tes.NAME]"),
+        ('[tes.a]\nurl = "https://ada:SECRET@tes.example.org/v1"', "no password or query"),
+        ('[tes.a]\nurl = "https://tes.example.org/v1?key=SECRET"', "no password or query"),
+        ('[tes.a]\nurl = "http://127.0.0.1/v1"\n[digits.a]\njobs_dir = "."', "both named a"),
+        ('[[rules.workflows]]\nname = "run"', "in parentheses"),
+        ('[[rules.workflows]]\nname = "("', "not a regular expression"),
     ],
 )
 def test_wrong_settings_are_named(tmp_path, cli, text, cause):
@@ -148,3 +154,10 @@ def test_ctrl_c_ends_a_follower_normally_even_while_it_prints(deployment, cli, m
     deployment.publish(record(1))
     monkeypatch.setattr("coretally._cli.output.Printer.print", interrupt)
     assert cli(*arguments).status == status
+
+
+def test_a_rule_with_a_new_tag_asks_for_the_producer_to_be_restarted(deployment, cli):
+    deployment.configure(rules={"workflows": [{"tag": "run_id"}]})
+    assert "restart each producer of a TES server: it publishes run_id" in cli("rules", "--apply").err
+    deployment.configure(rules={"workflows": [{"tag": "run_id"}, {"name": "(x)"}]})
+    assert "restart" not in cli("rules", "--apply").err

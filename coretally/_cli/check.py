@@ -12,7 +12,7 @@ import typer
 
 from coretally._cli.common import ConfigOption, connected, require, start
 from coretally._cli.output import printable
-from coretally._config import Settings, config_file
+from coretally._config import WATCHED_KINDS, Settings, config_file
 from coretally._disk import open_lock
 from coretally._errors import CoretallyError
 
@@ -42,7 +42,7 @@ def _checks(settings: Settings, until_the_end: contextlib.ExitStack) -> Iterator
         yield f"slurm.{cluster}", partial(_check_slurm, settings, cluster)
     for pool in settings.htcondor:
         yield f"htcondor.{pool}", partial(_check_pool, settings, pool)
-    for kind in ("tes", "digits", "cumulus"):
+    for kind in WATCHED_KINDS:
         for name in getattr(settings, kind):
             yield f"{kind}.{name}", partial(_check_watched, settings, name)
     if settings.central:
@@ -120,7 +120,13 @@ def _check_watched(settings: Settings, name: str) -> str:
     from coretally.producers._watchers import watcher_of
 
     with contextlib.closing(watcher_of(settings, name, threading.Event())) as watcher:
-        return watcher.check()
+        said = watcher.check()
+    named = {*settings.cumulus[name].slurm_clusters.values()} if name in settings.cumulus else set()
+    if name in settings.tes and (cluster := settings.tes[name].slurm_cluster):
+        named = {cluster}
+    if others := sorted(named - set(settings.slurm)):
+        said += f"; these settings do not meter the Slurm cluster {', '.join(others)}, so others must"
+    return said
 
 
 def _check_rules(settings: Settings) -> str:

@@ -25,7 +25,8 @@ def report(
     by: Annotated[
         str,
         typer.Option(
-            metavar="A,B,...", help="Any of site, source, kind, vo, project, group, user, queue, state, day, month."
+            metavar="A,B,...",
+            help="Any of site, source, kind, vo, project, group, user, queue, state, workflow_id, name, day, month.",
         ),
     ] = "site",
     since: Annotated[
@@ -56,9 +57,9 @@ def print_report(path: Path, by: Sequence[str], since: datetime | None, until: d
     shown = dict.fromkeys(by, "") | dict(
         zip(totals.TOTALS, (",", ",.2f", ",.2f", ",.2f", ".1%", ".1%", ",.2f"), strict=True)
     )
-    Printer(form, fields, shown).print([dict(zip(fields, row, strict=True)) for row in rows])
+    Printer(form, fields, shown, widest=80).print([dict(zip(fields, row, strict=True)) for row in rows])
     if unknown := totals.unmetered(path, since, until):
-        say(f"{unknown:,} runs are of unknown size or length, and add no hours")
+        say(f"runs of unknown size or length, which add no hours: {unknown:,}")
     elif not rows:
         say("the store has no usage in that period")
 

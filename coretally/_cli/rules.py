@@ -36,6 +36,11 @@ def rules(
             raise typer.Exit(1)
         put_in_force(cluster, generation, wanted)
     say("these rules now apply to all raw data that intake has yet to read")
+    if tags := sorted(wanted.tags() - before.tags()):
+        say(
+            f"Now restart each producer of a TES server: it publishes {printable(', '.join(tags))} only if its "
+            "settings named that tag when it started, and a task that ends without it is not read again."
+        )
 
 
 def _lines(rules: Rules) -> list[str]:

@@ -43,7 +43,9 @@ def demo(
         WorkflowPrinter(Format.TABLE).print(workflows)
         say(verdict)
     if keep:
-        say(f"Explore it with: coretally report --config {config} --by user,day")
+        say(f"Explore it with: coretally report --config {config} --by user,day (or `workflows`, or `tail`)")
+    else:
+        say("`coretally demo --keep FOLDER` keeps the data to explore, and `coretally init` starts on your own.")
 
 
 def init(

@@ -50,7 +50,7 @@ def meter_tes(
     """Print the usage records that TES tasks give."""
     settings = start(config, "meter")
     polls = _tes_polls(files, settings, _name("tes", source, settings), close=close, need_ids=False)
-    _meter(polls, settings, site, form, workflows, "tasks have ended but have no end time yet")
+    _meter(polls, settings, site, form, workflows, "tasks that have ended but have no end time")
 
 
 def meter_digits(
@@ -65,7 +65,7 @@ def meter_digits(
     """Print the usage records that a DIGITS jobs directory gives."""
     settings = start(config, "meter")
     polls = _digits_polls(folders, settings, _name("digits", source, settings), close=close)
-    _meter(polls, settings, site, form, workflows, "jobs are unfinished and were saved a moment ago")
+    _meter(polls, settings, site, form, workflows, "jobs that are still being saved")
 
 
 def import_tes(
@@ -109,6 +109,10 @@ def _tes_polls(files: list[str], settings: Settings, name: str, *, close: bool, 
                 yield moment, list(bodies)
             if not found:
                 say(f"{file}: warning: the file has no tasks")
+    for warning in reader.warnings:
+        say(f"warning: {warning}")
+    if reader.unfinished:
+        say(f"tasks that are not finished, and so not billed: {len(reader.unfinished):,}")
     if close:
         yield latest or reader.now, [replace(empty, file=file, close=True)]
 
@@ -138,22 +142,26 @@ def _meter(polls: Polls, settings: Settings, site: str | None, form: Format, wor
 
     offline = OfflineMeter(site_of(site, settings), settings.rules.stored(), workflows=workflows)
     printer, corrected = None if workflows else record_printer(form, kind="task"), False
+    ungrouped = 0
     for poll in polls:
         for metered in offline.meter_poll(*poll):
             if printer:
                 printer.print(metered.records)
                 corrected |= any(record.revision > 1 for record in metered.records)
+            ungrouped += sum(record.workflow_id is None and record.revision == 1 for record in metered.records)
             for reject in metered.rejects:
                 _set_aside(reject.file, reject.line, reject.reason)
     if workflows:
-        WorkflowPrinter(form).print(found := offline.workflows())
-        if not found:
-            say("no task is part of a workflow; a [[rules.workflows]] rule can group them by a tag or by name")
+        WorkflowPrinter(form).print(offline.workflows())
+        if ungrouped:
+            say(
+                f"records that are in no workflow: {ungrouped:,}. A [[rules.workflows]] rule groups by a tag or by name"
+            )
     say(offline.counts.of_tasks())
     if corrected:
         say("A correction repeats its record: add up only the highest revision of each record_id.")
     if count := offline.awaited():
-        say(f"{count:,} {waiting}, and are not billed; --close bills them by estimate.")
+        say(f"{waiting}, and so are not billed: {count:,}. --close bills them by estimate")
     raise typer.Exit(SOME_SET_ASIDE if offline.counts.rejected else 0)
 
 

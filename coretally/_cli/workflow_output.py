@@ -1,23 +1,42 @@
 """Workflows for people: a row each, or one in full."""
 
+import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+
+from rich.cells import cell_len
 
 from coretally._cli.output import Format, Printer, printable
 from coretally.schemas._lifecycle import Event, Workflow
 
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
+_LEAST_NEEDED = ("lost_share", "span", "user", "name", "progress", "tasks", "gpu_hours")
 _UNMETERED = "unmetered"
 
 
 class WorkflowPrinter:
-    def __init__(self, form: Format) -> None:
-        shown = {"workflow_id": "", "name": "", "user": "", "status": "", "progress": ".0%", "tasks": ""}
-        shown |= {"span": "", "core_hours": "", "gpu_hours": "", "lost": ""}
-        self._form, self._printer = form, Printer(form, Workflow.__struct_fields__, shown, widest=80)
+    """`watching` dates each row, and leaves room for any status."""
+
+    def __init__(self, form: Format, *, watching: bool = False) -> None:
+        self._form, self._watching = form, watching
+        self._printer = None if form is Format.TABLE else Printer(form, Workflow.__struct_fields__, {})
 
     def print(self, workflows: Sequence[Workflow]) -> None:
-        self._printer.print(list(map(_row, workflows)) if self._form is Format.TABLE else workflows)
+        if self._form is not Format.TABLE and self._printer:
+            self._printer.print(workflows)
+        elif rows := [_row(workflow, watching=self._watching) for workflow in workflows]:
+            self._printer = self._printer or Printer(self._form, (), dict.fromkeys(_fitting(rows), ""), widest=80)
+            self._printer.print(rows)
+
+
+def _fitting(rows: list[dict[str, str | None]]) -> list[str]:
+    """The columns that the terminal has room for."""
+    widths = {name: max(len(name), *(cell_len(row[name] or "") for row in rows)) + 2 for name in rows[0]}
+    for name in _LEAST_NEEDED if sys.stdout.isatty() else ():
+        if sum(widths.values()) - 2 > shutil.get_terminal_size().columns:
+            del widths[name]
+    return list(widths)
 
 
 def print_events(events: Sequence[Event], form: Format) -> None:
@@ -30,20 +49,21 @@ def print_in_full(workflow: Workflow) -> None:
         print(f"{label:<12}{printable(text)}")
 
 
-def _row(workflow: Workflow) -> dict[str, object]:
-    lost = _lost(workflow.lost_core_seconds, workflow.core_seconds)
-    return {
+def _row(workflow: Workflow, *, watching: bool) -> dict[str, str | None]:
+    name, cores, gpus = workflow.name, workflow.core_seconds, workflow.gpu_seconds
+    row = {
         "workflow_id": workflow.workflow_id,
-        "name": workflow.name and (workflow.name if len(workflow.name) <= 30 else workflow.name[:29] + "…"),
+        "name": name if len(name or "") <= 24 else f"{name:.23}…",
         "user": workflow.user,
-        "status": _status(workflow),
-        "progress": workflow.progress,
-        "tasks": _counts(workflow),
+        "status": _status(workflow).ljust(len("aborted, not ended") * watching),
+        "progress": f"{workflow.progress:.0%}",
+        "tasks": f"{workflow.counts['done']:,}/{workflow.tasks:,}",
         "span": _duration(workflow.span_seconds),
-        "core_hours": _hours(workflow.core_seconds, workflow),
-        "gpu_hours": _hours(workflow.gpu_seconds, workflow) if workflow.gpu_seconds is not None else None,
-        "lost": lost or _lost(workflow.lost_gpu_seconds, workflow.gpu_seconds),
+        "core_hours": _hours(cores, workflow),
+        "gpu_hours": _hours(gpus, workflow),
+        "lost_share": _lost(workflow.lost_core_seconds, cores) or _lost(workflow.lost_gpu_seconds, gpus),
     }
+    return {"as_of": f"{workflow.as_of:%H:%M:%SZ}" if workflow.as_of else None} | row if watching else row
 
 
 def _lines(workflow: Workflow) -> Iterator[tuple[str, str]]:
@@ -82,7 +102,8 @@ def _counts(workflow: Workflow) -> str:
 
 def _hours(seconds: float | None, workflow: Workflow) -> str:
     if seconds is None:
-        return _UNMETERED if workflow.unmetered else "-"
+        nothing_known = workflow.core_seconds is None and workflow.gpu_seconds is None
+        return _UNMETERED if workflow.unmetered and nothing_known else "-"
     hours = seconds / 3600
     return (f"{hours:,.2f}" if hours >= 0.1 or not hours else f"{hours:.4f}") + "+" * bool(workflow.unmetered)
 

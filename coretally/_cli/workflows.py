@@ -1,7 +1,8 @@
 """`workflows`: show them, watch them, or wait for one to end."""
 
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,7 @@ from coretally._cli.common import ConfigOption, connected, start, until_interrup
 from coretally._cli.output import Format, FormatOption, printable, say
 from coretally._cli.workflow_output import WorkflowPrinter, print_events, print_in_full
 from coretally._config.values import duration
-from coretally._errors import SetupError
+from coretally._errors import SetupError, TransientError
 from coretally.schemas._lifecycle import Event, Workflow
 from coretally.streams._workflows.summary import carried_to
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 EXIT_STATUS = {"done": 0, "error": 4, "aborted": 5}
 _ENDED_SHOWN = 20
 _LOOK_SECONDS = 1
+_STALE = timedelta(minutes=10)
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
@@ -62,11 +64,12 @@ def workflows(
         elif given is None:
             WorkflowPrinter(form).print(listed := view.listing(everything))
             if not listed:
-                say("there is no workflow yet. A TES task joins one only if a rule matches its tags or its name")
+                say(f"there is no workflow yet; {view.backlog() or 'a TES task joins one only if a rule matches it'}")
         else:
             workflow = view.wait(settle) if wait else view.one()
             if workflow is None:
-                raise SetupError(f"there is no workflow {printable(given)}; `coretally workflows --all` lists them")
+                advice = view.backlog() or "`coretally workflows --all` lists them"
+                raise SetupError(f"there is no workflow {printable(given)}; {advice}")
             if tasks:
                 print_events(view.tasks(workflow), form)
             elif form is Format.TABLE:
@@ -84,7 +87,11 @@ class View:
 
         self._cluster, self._given, self._board = cluster, given, Board(cluster)
         self._polled: dict[str, datetime] = {}
-        self._refresh()
+        self._unmetered, self._said = 0, set[str]()
+        self._refresh(polls=True)
+
+    def backlog(self) -> str | None:
+        return "some data has not been metered yet, which takes a running `coretally up`" if self._unmetered else None
 
     def listing(self, everything: bool) -> list[Workflow]:
         found = self._current(self._board.matching(self._given))
@@ -112,34 +119,47 @@ class View:
         return sorted(latest.values(), key=lambda event: (event.time or _LONG_AGO, event.id))
 
     def watch(self, form: Format, everything: bool) -> None:
-        printer = WorkflowPrinter(form)
+        printer = WorkflowPrinter(form, watching=True)
         printer.print(listed := self.listing(everything))
         if not listed:
             say("nothing to show yet; watching")
         while True:
             time.sleep(_LOOK_SECONDS)
-            if changed := self._refresh():
-                printer.print(self._current(sorted(set(changed) & set(self._board.matching(self._given)))))
+            with self._patiently():
+                if changed := self._refresh():
+                    printer.print(self._current(sorted(set(changed) & set(self._board.matching(self._given)))))
 
     def wait(self, settle: float) -> Workflow:
         """An engine submits tasks as they become ready, so "all have ended" may be only a pause."""
         from coretally._kafka.workflows import Backlog
 
-        said, backlog = "", None
+        backlog = None
         while True:
-            drained = backlog is not None and backlog.is_done()
-            changed, workflow = self._refresh(polls=True), self.one()
-            if workflow and workflow.workflow_id in changed:
-                drained, backlog = False, None
-            if workflow is None or (reason := self._holdup(workflow, settle)):
-                backlog, reason = None, reason if workflow else "it has not been seen yet"
-                if reason != said:
-                    say(f"waiting: {(said := reason)}")
-            elif drained:
-                return workflow
-            else:
-                backlog = backlog or Backlog(self._cluster)
+            with self._patiently():
+                drained = backlog is not None and backlog.is_done()
+                changed, workflow = self._refresh(polls=True), self.one()
+                if workflow is None or (reason := self._holdup(workflow, settle)):
+                    self._say_once(f"waiting: {reason if workflow else 'it has not been seen yet'}")
+                    backlog = None
+                elif backlog is None or workflow.workflow_id in changed:
+                    backlog = Backlog(self._cluster)
+                elif drained:
+                    return workflow
             time.sleep(_LOOK_SECONDS / (4 if backlog else 1))
+
+    @contextlib.contextmanager
+    def _patiently(self) -> Iterator[None]:
+        from confluent_kafka import KafkaException
+
+        try:
+            yield
+        except (TransientError, KafkaException):
+            self._say_once(f"Kafka at {self._cluster.address} gives no answer; still trying")
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            say(text)
 
     def _holdup(self, workflow: Workflow, settle: float) -> str:
         if not workflow.ended:
@@ -156,16 +176,21 @@ class View:
         from coretally._kafka.ledger import source_accounts
 
         if (changed := self._board.refresh()) or polls:
-            self._polled = {
-                account.topic: datetime.fromtimestamp(account.last_complete_poll, UTC)
-                for account in source_accounts(self._cluster)
-                if account.last_complete_poll
-            }
+            accounts = source_accounts(self._cluster)
+            self._unmetered = sum(account.waiting for account in accounts)
+            self._polled = {a.topic: datetime.fromtimestamp(a.last_complete_poll or 0, UTC) for a in accounts}
         return changed
 
     def _current(self, ids: Iterable[str]) -> list[Workflow]:
-        found = map(self._board.__getitem__, ids)
-        return [carried_to(workflow, self._polled.get(self._topic(workflow), _LONG_AGO)) for workflow in found]
+        found = [carried_to(w, self._polled.get(self._topic(w), _LONG_AGO)) for w in map(self._board.__getitem__, ids)]
+        for workflow in found:
+            polled = self._polled.get(self._topic(workflow), _LONG_AGO)
+            if not workflow.ended and datetime.now(UTC) - polled > _STALE:
+                since = f" since {polled:%Y-%m-%dT%H:%M:%SZ}" * (polled > _LONG_AGO)
+                self._say_once(
+                    f"{workflow.source} has had no complete poll{since}, so its workflows may be out of date"
+                )
+        return found
 
     def _topic(self, workflow: Workflow) -> str:
         return self._cluster.topics.raw(workflow.reporter, workflow.source)

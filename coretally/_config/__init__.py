@@ -19,6 +19,8 @@ from coretally.schemas._raw import source_of
 
 DEFAULT_FILE = Path("coretally.toml")
 FILE_VARIABLE = "CORETALLY_CONFIG"
+WATCHED_KINDS = ("tes", "digits", "cumulus")
+_SOURCE_KINDS = ("slurm", "htcondor", *WATCHED_KINDS)
 
 
 class Settings(BaseSettings):
@@ -46,7 +48,7 @@ class Settings(BaseSettings):
     def _sources_differ(self) -> Self:
         named = [*set(map(source_of, self.slurm)), *self.sources[len(self.slurm) :]]
         if shared := [name for name in named if named.count(name) > 1]:
-            raise ValueError(f"two sources are both named {min(shared)}; rename the one that is not a Slurm cluster")
+            raise ValueError(f"two sources are both named {min(shared)}; rename one, but not a Slurm cluster")
         return self
 
     @classmethod
@@ -108,6 +110,9 @@ def _describe(problem: Any) -> str:
     message = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
     if problem["type"] == "list_type":
         message = f"give a list: values in [ ], or for sections a header [[{where}]] for each"
+    if problem["type"] == "model_type":
+        message = f"give a section, and name each source in its header, as in [{problem['loc'][0]}.NAME]"
+        message = message if problem["loc"][0] in _SOURCE_KINDS else "give a section"
     return f"{where}: " * bool(where) + message.removeprefix("Value error, ")
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from coretally._config.values import Seconds, Section
 from coretally._config.vo_map import read_vo_map
-from coretally.schemas._rules import BUILT_IN_WORKFLOWS, MapRule, PilotRules, Rules, TaskRules, WorkflowRule
+from coretally.schemas._rules import MapRule, PilotRules, Rules, TaskRules, WorkflowRule
 
 
 def _listed(value: Any) -> Any:
@@ -115,14 +115,15 @@ class RuleSettings(Section):
     workflows: list[WorkflowSettings] = Field([], max_length=20)
 
     def tags(self) -> set[str]:
-        """The tags of TES tasks that these rules read."""
-        named = (self.tasks.user_tag, self.tasks.project_tag, *(r.tag for r in self.workflows))
-        return {tag for tag in (*named, *(rule.tag for rule in BUILT_IN_WORKFLOWS)) if tag}
+        return Rules(tasks=self.tasks.stored(), workflows=self._workflows()).tags()
+
+    def _workflows(self) -> tuple[WorkflowRule, ...]:
+        return tuple(WorkflowRule(**dict(rule)) for rule in self.workflows)
 
     def stored(self) -> Rules:
         """Reads the map files."""
         pilots: dict[str, Any] = {
             name: value if isinstance(value, bool) else round(value) for name, value in self.pilots
         }
-        workflows = tuple(WorkflowRule(**dict(rule)) for rule in self.workflows)
+        workflows = self._workflows()
         return Rules(PilotRules(**pilots), tuple(rule.stored() for rule in self.map), self.tasks.stored(), workflows)

@@ -20,14 +20,14 @@ class Board:
     """The latest word on each workflow, still encoded: most are never looked at."""
 
     def __init__(self, cluster: Cluster) -> None:
-        if cluster.describe(cluster.topics.workflows) is None:
-            raise SetupError(f"there is no topic {cluster.topics.workflows} yet; `coretally up` creates it")
         self._cluster, self._position = cluster, OFFSET_BEGINNING
         self._latest: dict[str, bytes] = {}
 
     def refresh(self) -> list[str]:
         """Returns the ids of those that have changed."""
         topic, changed = self._cluster.topics.workflows, dict[str, bytes]()
+        if self._cluster.describe(topic) is None:  # also the quickest call to notice that the broker has gone
+            raise SetupError(f"there is no topic {topic} yet; `coretally up` creates it")
         ends = self._cluster.end_offsets(topic, [0], settled=True)
         for messages in read_range(self._cluster, topic, {0: self._position}, ends):
             changed |= {(message.key() or b"").decode(errors="replace"): message.value() or b"" for message in messages}

@@ -4,20 +4,21 @@ import json
 import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, BinaryIO, TextIO
 
 from msgspec.structs import replace
 
 from coretally._errors import BadDataError, InputError
-from coretally._tes.fields import latest_time, published
+from coretally._tes.fields import FINAL, latest_time, published
 from coretally._text import open_text
 from coretally.schemas._raw import TesTasks, Unreadable
 
 _CHUNK_ROWS = 1000
 _BLANKS = re.compile(r"[\s\ufeff]*")
 _TASK_KEYS = {"id", "state", "logs", "tags", "executors"}
+_MORE_PAGES = "the last reply has a next_page_token, so the server may have more pages"
 _FORMS = 'a TES task, a list reply, or a line of {"time": epoch, "tasks": [...]}'
 
 
@@ -29,6 +30,8 @@ class Reader:
     tags: Collection[str]
     now: int
     need_ids: bool = True
+    warnings: dict[str, None] = field(default_factory=dict)  # each once, in order
+    unfinished: set[str] = field(default_factory=set)
 
     def polls(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, list[TesTasks]]]:
         """Raises InputError where the file as a whole cannot be read; what was yielded before that is sound."""
@@ -53,6 +56,8 @@ class Reader:
                 rows.append(published(task, self.tags))
             except BadDataError as error:
                 aside.append(Unreadable(line, f"task {place}: {error}", None))
+                continue
+            self._note(task, rows[-1])
         empty = replace(self.empty, file=name, complete=time is not None)
         bodies = [
             replace(empty, rows=part, lines=[line] * len(part), unreadable=[] if start else aside)
@@ -61,6 +66,13 @@ class Reader:
         ]
         # A reply does not say when it was made. All that is sure is that it is no older than what it shows.
         return time or min(max(filter(None, map(latest_time, rows)), default=self.now), self.now), bodies
+
+    def _note(self, task: dict[str, Any], row: dict[str, Any]) -> None:
+        (self.unfinished.discard if row["state"] in FINAL else self.unfinished.add)(row["id"])
+        if task.keys() <= {"id", "state"}:
+            self.warnings["some tasks have only an id and a state, and so no usage; ask for view=BASIC"] = None
+        if task.get("name") and "name" not in row:
+            self.warnings["some names could hold a secret and are left out, so no rule can group by them"] = None
 
     def _contents(self, document: Any) -> tuple[int | None, list[Any]]:
         if isinstance(document, BadDataError):
@@ -81,6 +93,9 @@ class Reader:
             raise BadDataError(f"it is not {_FORMS}")
         if time is not None and not (type(time) in (int, float) and 86400 < time <= self.now + 86400):
             raise BadDataError("its time is not a past moment in epoch seconds")
+        self.warnings.pop(_MORE_PAGES, None)
+        if document.get("next_page_token") or document.get("nextPageToken"):
+            self.warnings[_MORE_PAGES] = None
         return time and int(time), tasks
 
 

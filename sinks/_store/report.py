@@ -8,7 +8,7 @@ from typing import Any
 from coretally._errors import SetupError
 from coretally.sinks._store import database
 
-LABELS = ("site", "source", "kind", "vo", "project", "group", "user", "queue", "state")
+LABELS = ("site", "source", "kind", "vo", "project", "group", "user", "queue", "state", "workflow_id", "name")
 PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 GROUPS = (*LABELS, *PERIODS)
 TOTALS = ("jobs", "core_hours", "gpu_hours", "cpu_hours", "cpu_efficiency", "cpu_known", "idle_core_hours")

@@ -188,6 +188,7 @@ def _describe_job(turn: Turn, job: Job) -> None:
         history=history_of([*points, (worked_until, own)], _last_change(job)),
         news=False,
         role="head",
+        title=view.name,
         over=lost or _has_ended(view),
         sealed=_has_ended(view),
         submit=view.history[0][0],

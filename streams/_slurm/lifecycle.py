@@ -64,6 +64,7 @@ def unit_of(key: str, run: Run, reporter: str, source: str, sequence: int, now: 
         unit,
         history=history_of([(submit, "waiting"), (start, "running"), (end, state)], seen),
         workflow=workflow,
+        title=name,
         count=tasks_in(run.job_id),
         role="task" if workflow or cumulus else None,
         slot=raw_id,

@@ -11,16 +11,18 @@ from coretally.streams._tes.view import TaskView
 class Group(NamedTuple):
     label: str
     slot: str | None
+    title: str | None
 
 
 def group_of(task: TaskView, rules: tuple[WorkflowRule, ...]) -> Group | None:
     """By the first rule that matches: the configured ones, the built-in ones, then Cromwell's description."""
     cromwell = CROMWELL_DESCRIPTION.fullmatch(task.description or "")
     call = cromwell["call"] if cromwell else None
+    title = task.name.partition(".")[0] if cromwell and task.name else None  # of `workflow.call`
     for rule in (*rules, *BUILT_IN_WORKFLOWS):
         if label := task.tags.get(rule.tag) if rule.tag else _in_name(rule.name or "", task.name):
-            return Group(label, task.name if rule.same_name_is_retry else call)
-    return Group(cromwell["workflow"], call) if cromwell else None
+            return Group(label, task.name if rule.same_name_is_retry else call, title)
+    return Group(cromwell["workflow"], call, title) if cromwell else None
 
 
 def _in_name(pattern: str, name: str | None) -> str | None:

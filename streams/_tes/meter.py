@@ -43,7 +43,8 @@ def meter(turn: Turn, view: TaskView | None) -> None:
             tasks.append(task := Task(view.created, turn.origin.last_offset))
         update(task, view, turn.time)
         if task.workflow is None and (group := group_of(view, turn.rules.workflows)):
-            task.workflow, task.slot = workflow_id(turn.reporter, turn.source, group.label), group.slot
+            task.workflow = workflow_id(turn.reporter, turn.source, group.label)
+            task.slot, task.title = group.slot, group.title
     for number, each in enumerate(tasks):
         if view is None or each is task:
             turn.origin = replace(turn.origin, first_offset=each.first_offset)
@@ -170,6 +171,7 @@ def _unit(turn: Turn, task: Task, unit_id: str) -> Unit:
         workflow=task.workflow,
         role="task" if task.workflow else None,
         slot=task.slot,
+        title=task.title,
         over=task.state in FINAL and not _awaits_end(task),
         submit=task.created,
         start=attempts[0].start if attempts else None,

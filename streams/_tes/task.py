@@ -47,6 +47,7 @@ class Task(Struct, array_like=True):
     slurm_cluster: str | None = None
     workflow: str | None = None  # once set it stays, whatever the rules become
     slot: str | None = None
+    title: str | None = None
     announced: bytes = b""  # the digest of its last unit
     announced_state: str = ""
 

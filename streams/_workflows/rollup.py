@@ -76,7 +76,7 @@ class Rollup:
             self._table[_unclaimed(run.link) + f"{run.id}\0{run.sequence}".encode()] = UNIT.pack(run)
         else:
             place = _PLACE.unpack(stored)
-            self._count(place.workflow, replace(run, source=place.source, slot=place.slot, name=None, user=None))
+            self._count(place.workflow, replace(run, source=place.source, slot=place.slot, title=None, user=None))
 
     def _count(self, workflow: str, unit: Unit) -> None:
         tally = self._tally(workflow, unit)
@@ -115,7 +115,9 @@ class Rollup:
 
 def _slim(unit: Unit, slot: str | None) -> Unit:
     """Without the text that its share of the totals does not need."""
-    return replace(unit, reporter="", source="", id="", job_id="", name=None, user=None, workflow=None, slot=slot)
+    return replace(
+        unit, reporter="", source="", id="", job_id="", name=None, user=None, workflow=None, title=None, slot=slot
+    )
 
 
 def _key(*parts: str) -> bytes:

@@ -36,8 +36,8 @@ class Tally(Struct, kw_only=True, dict=True):
     def note(self, unit: Unit) -> None:
         """Take in what cannot be taken back. Outdated pictures count too, or the result would depend on the order."""
         rank = (1, unit.sequence) if unit.role == "head" else (0, -(unit.submit or 1 << 62))
-        if unit.name:
-            self.name = max(self.name or (-1, 0, ""), (*rank, unit.name))
+        if unit.title:
+            self.name = max(self.name or (-1, 0, ""), (*rank, unit.title))
         if unit.user:
             self.user = max(self.user or (-1, 0, ""), (*rank, unit.user))
         changed = unit.history[-1][0] if unit.history else None

@@ -81,6 +81,7 @@ class Unit(Struct, frozen=True, array_like=True, gc=False):
     progress: float | None = None
     cost: Cost = Cost()
     accrual: Accrual | None = None
+    title: str | None = None  # its name for the workflow
 
 
 def workflow_id(reporter: str, source: str, label: str) -> str:

@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from structlog.testing import capture_logs
 
+from coretally._cli.workflow_output import print_in_full
 from coretally._errors import TransientError
 from coretally.producers import _api
 from tests.support.chunks import TOPIC, chunk
@@ -144,12 +146,14 @@ def test_a_flow_that_crashed_has_not_ended_while_its_slurm_job_runs(site):
     "options", [{"type": "ec2"}, {"scheduler": "sge"}, {"scheduler": "pbs"}, {"cluster": "Unmapped"}]
 )
 def test_work_elsewhere_is_unmetered_and_not_zero(site, options, capsys):
-    from coretally._cli.workflow_output import print_in_full
-
     flow = site.flow(**options)
     flow.complete(T0 + 170)
     site.finish(flow)
-    workflow = site.poll(200)
+    with capture_logs() as logged:
+        workflow = site.poll(200)
+    assert [entry["cluster"] for entry in logged if entry["log_level"] == "warning"] == ["Unmapped"] * (
+        "cluster" in options
+    )
     assert (workflow.status, workflow.core_seconds, workflow.run_seconds, workflow.unmetered) == ("done", None, None, 1)
     print_in_full(workflow)
     assert "core-hours  unmetered" in capsys.readouterr().out

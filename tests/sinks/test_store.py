@@ -107,8 +107,14 @@ def test_a_run_of_unknown_size_or_length_is_not_passed_over_in_silence(report):
     )
     assert (outcome.rows[0]["core_hours"], outcome.err) == (
         2,
-        "2 runs are of unknown size or length, and add no hours\n",
+        "runs of unknown size or length, which add no hours: 2\n",
     )
+
+
+def test_totals_by_workflow_and_name(report):
+    records = [record(1, workflow_id="w"), record(2, workflow_id="w"), record(3, workflow_id="w", name="plot")]
+    rows = report(records, "--by", "workflow_id,name").rows
+    assert [(row["workflow_id"], row["name"], row["core_hours"]) for row in rows] == [("w", "fit", 4), ("w", "plot", 2)]
 
 
 def test_unknown_cpu_time_is_not_zero(report):

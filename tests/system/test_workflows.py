@@ -8,9 +8,9 @@ import signal
 import subprocess
 import time
 
-import pytest
 import zstandard
 
+from coretally._kafka.ledger import open_ledger
 from tests.support.deployment import CORETALLY
 from tests.support.digits import Pickled, save, train
 from tests.support.fake_slurm import FakeSlurm
@@ -181,11 +181,13 @@ def test_showing_watching_and_waiting(deployment, tmp_path, cli):
         stack.callback(process.kill)
         return process
 
-    start_meters(deployment)
     ended = of("bad", "SYSTEM_ERROR", log(10, 70)), of("stopped", "CANCELED", log(10, 70))
     publish(line(100, of("run", "RUNNING", log(10)), *ended), line(910))
     (tmp_path / "array").write_text(sacct(job(11, JobID="10_1", JobName="\x1b[31m=red")))
     assert cli("import", "sacct", "array").status == 0
+    open_ledger(deployment.cluster)
+    assert "not been metered yet" in cli("workflows", "run").err
+    start_meters(deployment)
     wait_for(lambda: len(deployment.workflows()) == 4 and deployment.metered(), "the workflows")
 
     listed = cli("workflows")
@@ -200,21 +202,13 @@ def test_showing_watching_and_waiting(deployment, tmp_path, cli):
     with contextlib.ExitStack() as stack:
         watcher, waiter = command("run", "--watch", "--format", "jsonl"), command("run", "--wait", "--format", "jsonl")
         assert json.loads(watcher.stdout.readline())["status"] == "running"
+        assert b"no complete poll since 2026-01-01T00:15:10Z" in waiter.stderr.readline()
         assert b"has not ended" in waiter.stderr.readline()
         publish(line(1020, of("run", "COMPLETE", log(10, 1010))), line(1100))
         assert json.loads(watcher.stdout.readline())["status"] == "done"
-        assert b"unless tes shows another" in waiter.stderr.readline()
+        assert any(b"unless tes shows another" in said for said in waiter.stderr)
         publish(line(1500, of("run", "COMPLETE", log(1150, 1250), id="next", created=1140)))
         workflow = json.loads(waiter.communicate(timeout=60)[0])
         assert (waiter.returncode, workflow["tasks"], workflow["core_seconds"]) == (0, 2, 2200)
         watcher.send_signal(signal.SIGINT)
         assert watcher.wait(30) == 0
-
-
-@pytest.mark.parametrize(
-    "section", [{"url": "https://ada:hunter2@tes.example.org/v1"}, {"url": "https://x/v1?key=hunter2"}]
-)
-def test_a_url_with_a_secret_is_refused_without_being_repeated(tmp_path, cli, section):
-    (tmp_path / "coretally.toml").write_text(f'[tes.x]\nurl = "{section["url"]}"')
-    outcome = cli("check")
-    assert (outcome.status, "no password or query" in outcome.err, SECRET in outcome.err) == (2, True, False)

@@ -39,10 +39,11 @@ def test_every_sample(cli):
     assert sorted(path.stem for path in SAMPLES.glob("*.json")) == sorted(expected)
     for name, (rows, records) in expected.items():
         outcome = cli("meter", "tes", SAMPLES / f"{name}.json", "--format", "jsonl")
-        assert (outcome.status, outcome.err.startswith(f"{rows} rows: {rows} changes")) == (0, True), name
+        assert (outcome.status, f"{rows} rows: {rows} changes" in outcome.err) == (0, True), name
         assert [(r["wall_seconds"], r["core_seconds"], r["exit_code"], r["user"]) for r in outcome.rows] == records
         assert "$file1" not in outcome.out
     [run] = cli("meter", "tes", SAMPLES / "azure-cromwell-task-full.json", "--workflows", "--format", "jsonl").rows
+    assert run["name"] == "fetch_sra_to_bam"
     assert (run["workflow_id"], run["status"]) == ("local:tes:0166e1e8-59c6-4ff7-abe9-4aa2e20f24f6", "running")
 
 
@@ -83,6 +84,21 @@ def test_a_bad_line_is_named_and_the_rest_go_on(meter_tes, bad, first):
 def test_a_file_that_cannot_be_read(meter_tes, content, said):
     outcome = meter_tes(content)
     assert (outcome.status, said in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("document", "said"),
+    [
+        ({"tasks": [{"id": "a", "state": "COMPLETE"}]}, "view=BASIC"),
+        ({"tasks": [DONE], "next_page_token": "a"}, "more pages"),
+        (task("RUNNING", log(10)), "not finished, and so not billed: 1"),
+        (DONE | {"name": "align (sample=A)"}, "could hold a secret"),
+        (DONE | {"tags": {}}, "in no workflow: 1"),
+    ],
+)
+def test_what_is_left_out_is_said(meter_tes, document, said):
+    assert said in meter_tes(json.dumps(document), "--workflows").err
+    assert said not in meter_tes(json.dumps({"tasks": [DONE], "next_page_token": ""}), "--workflows").err
 
 
 def test_close_bills_what_waits_for_an_end(meter_tes):

@@ -23,6 +23,7 @@ def member(number, state, submit=0, start=None, end=None, cores=2, sequence=1, *
     unit = Unit(
         "uni", "tes", "task", f"task{number}", sequence, str(number), f"name{number}", "ada", state, state.upper(),
         history_of([(submit, "waiting"), (start, "running"), (end, state)]), workflow="w", role="task",
+        title=f"title{number}",
         over=state in ENDED, submit=submit, start=start, end=end,
         cost=Cost(ran, start and start - submit, ran * cores, None, ran * cores * (state == "error")),
         accrual=Accrual(start, cores, None) if start and not end else None,
