@@ -87,7 +87,8 @@ def histories(draw):
         if draw(st.integers(0, 9)) == 0:
             fields |= {"kind": "job", "workflow": None, "link": "link"}
         pictures = [("waiting", None, None), ("running", start, None), (draw(st.sampled_from(ENDED)), start, end)]
-        for sequence, (state, *span) in enumerate(pictures[: draw(st.integers(1, 3))], 1):
+        pictures.append((pictures[-1][0], start, (start + end) // 2))  # an estimated end is corrected
+        for sequence, (state, *span) in enumerate(pictures[: draw(st.integers(1, 4))], 1):
             unit = member(number, state, submit, *span, sequence=sequence, **fields)
             units.append(replace(unit, submit=None) if sequence == 1 and number % 3 == 0 else unit)  # known only later
     stand_in = {"role": "stand-in", "kind": "job", "slot": "job", "cost": Cost(unmetered=True)}
