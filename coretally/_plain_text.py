@@ -3,8 +3,8 @@
 import re
 from typing import Any, TypeGuard
 
-# No quotes, =, $ or other marks of a command, and no URL.
-_PLAIN = re.compile(r"(?!.*://)[\w .,:()\[\]@+#%/|~-]{1,200}")
+# No quotes, =, $ or other marks of a command, and no URL. Beyond ASCII, all is text.
+_PLAIN = re.compile(r"(?!.*://)[\w .,:()\[\]@+#%/|~\xa0-\ud7ff\ue000-\U0010ffff-]{1,200}", re.ASCII)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 

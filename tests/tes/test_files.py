@@ -112,7 +112,8 @@ def test_close_bills_what_waits_for_an_end(meter_tes):
     [
         ("NFCORE:RNASEQ:FASTQC (sample_1)", ["bash", ".command.run"], True),
         ("Hello world", ["echo", "hello"], True),
-        ("größe 測定", [], True),
+        ("gro\u0308ße 測定 परीक्षण 49 µm 🧪", [], True),
+        ("half \ud800", [], False),
         ("mysql -phunter2", ["mysql", "-phunter2"], False),
         ("login hunter2", ["sh", "-c", "login hunter2"], False),
         ("Funnel run: mysql -phunter2 db", ["sh", "-c", "mysql -phunter2 db"], False),
