@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real test-install lint bench bench-pilots bench-workflows lock
+.PHONY: demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites lock
 
 demo: .venv/ready
 	$(BIN)/coretally demo
@@ -12,11 +12,12 @@ demo: .venv/ready
 test: .venv/ready .tools/emulator/ready
 	$(BIN)/pytest $(ARGS)
 
-# Needs root. Installs Slurm, MariaDB and rsync with apt-get if they are missing, and HTCondor and Snakemake in .tools.
+# Needs root. Installs Slurm, MariaDB and rsync with apt-get if they are missing, and the other programs in .tools.
 test-real: .venv/ready .tools/emulator/ready
 	tests/real/install-slurm.sh
 	tests/real/install-condor.sh .tools/condor
 	tests/real/install-snakemake.sh $(UV) .tools/snakemake
+	tests/real/install-compose.sh .tools/compose
 	$(BIN)/pytest -m real $(ARGS)
 
 test-install: .venv/ready
@@ -36,6 +37,9 @@ bench-pilots: .venv/ready
 
 bench-workflows: .venv/ready
 	$(BIN)/python -m benchmarks.workflows $(ARGS)
+
+bench-sites: .venv/ready
+	$(BIN)/python -m benchmarks.sites $(ARGS)
 
 lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt

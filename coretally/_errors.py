@@ -11,6 +11,10 @@ class TransientError(CoretallyError):
     """Another system is unavailable. A long-running stage waits and tries again."""
 
 
+class DeniedError(TransientError):
+    """The broker does not allow it. An administrator can change that while the stage waits."""
+
+
 class SetupError(CoretallyError):
     """The call, the settings or the stored data need an operator. Starting again will not help."""
 

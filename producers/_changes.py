@@ -1,4 +1,4 @@
-"""Publish what has changed at a TES server, a DIGITS folder or Cumulus, and remember it once the broker has it."""
+"""Publish what has changed at a TES server, a DIGITS folder or Cumulus, and then remember it."""
 
 import time
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from coretally._errors import TransientError
 from coretally.producers._memory import Memory, Note
+from coretally.producers._outlet import Destination
 from coretally.producers._publisher import Publisher
 from coretally.schemas._raw import TrackedBody, Unreadable
 
@@ -38,13 +39,13 @@ def digest_of(row: object) -> bytes:
 
 
 class Changes:
-    """`notes` is what has been acknowledged, or will be before this poll ends. After a failure, make a new one."""
+    """`notes` is what has been published, or will be before this poll ends. After a failure, make a new one."""
 
     def __init__(
         self, publisher: Publisher, empty: TrackedBody, memory: Memory, clock: Callable[[], float] = time.time
     ) -> None:
         self._publisher, self._empty, self._memory, self._clock = publisher, empty, memory, clock
-        self._topic_id = ""
+        self._destination: Destination | None = None
         self._rows: list[dict[str, Any]] = []
         self._unreadable: list[Unreadable] = []
         self._unsaved: dict[str, Note | None] = {}
@@ -53,8 +54,8 @@ class Changes:
         self.now = 0  # no later than the reading of any row that is still to be sent
 
     def poll(self, watcher: Watcher) -> str | None:
-        if (topic_id := self._publisher.topic_of(self._empty.source)[1]) != self._topic_id:
-            self._topic_id, self.notes = topic_id, self._memory.load(topic_id)
+        if (destination := self._publisher.destination(self._empty.source)) != self._destination:
+            self._destination, self.notes = destination, self._memory.load(destination)
         began = self.now = int(self._clock())
         self._published = 0
         try:

@@ -1,4 +1,4 @@
-"""A producer's durable memory of what the broker has acknowledged. Losing it causes only duplicates."""
+"""A producer's durable memory of what it has published. Losing it causes only duplicates."""
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coretally.producers._cursor_file import CursorFile
+from coretally.producers._outlet import Destination
 
 LIVE = "live"  # the pass that follows the present. Its `start` is the earliest time that any pass has read
 _VERSION = 1
@@ -22,7 +23,7 @@ COMMIT;
 
 @dataclass(frozen=True, slots=True)
 class Pass:
-    """A walk through the jobs that ended from `start` to `end`, acknowledged as far as `position`."""
+    """A walk through the jobs that ended from `start` to `end`, published as far as `position`."""
 
     name: str
     start: int
@@ -44,9 +45,9 @@ class Cursor(CursorFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path, _SCHEMA, _VERSION, "Delete it and backfill with --since; no job will be billed twice")
 
-    def bind(self, topic_id: str) -> bool:
-        """Tie the cursor to its raw topic. If that is a new one, rewind every pass and return True."""
-        return self._bind(topic_id, "DELETE FROM seen", "UPDATE passes SET position = start")
+    def bind(self, destination: Destination) -> bool:
+        """If the raw topic or the spool is a new one, rewind every pass and return True."""
+        return self._bind(destination, "DELETE FROM seen", "UPDATE passes SET position = start")
 
     def get(self, name: str) -> Pass | None:
         row = self._db.execute("SELECT * FROM passes WHERE name = ?", (name,)).fetchone()
@@ -57,7 +58,7 @@ class Cursor(CursorFile):
         return Seen(*row) if row else None
 
     def save(self, walk: Pass, seen: Mapping[str, Seen] | None = None, forget_before: int = 0) -> None:
-        with self._db:
+        with self._changing():
             self._db.execute("INSERT OR REPLACE INTO passes VALUES (?, ?, ?, ?)", astuple(walk))
             self._db.execute("UPDATE passes SET start = min(start, ?) WHERE name = ?", (walk.start, LIVE))
             rows = ((run, *entry) for run, entry in (seen or {}).items())

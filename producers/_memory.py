@@ -1,10 +1,11 @@
-"""What the broker has acknowledged of each TES task, DIGITS job or taskflow, and which of them to ask for again."""
+"""What has been published of each TES task, DIGITS job or taskflow, and which of them to ask for again."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from coretally.producers._cursor_file import CursorFile
+from coretally.producers._outlet import Destination
 
 _VERSION = 1
 _SCHEMA = f"""
@@ -35,13 +36,13 @@ class Memory(CursorFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path, _SCHEMA, _VERSION, "Delete it; all is read again, and nothing is billed twice")
 
-    def load(self, topic_id: str) -> dict[str, Note]:
-        """If the raw topic is a new one, everything counts as unpublished."""
-        self._bind(topic_id, "UPDATE notes SET mark = '', digest = x''")
+    def load(self, destination: Destination) -> dict[str, Note]:
+        """If the raw topic or the spool is a new one, everything counts as unpublished."""
+        self._bind(destination, "UPDATE notes SET mark = '', digest = x''")
         return {key: Note(*note) for key, *note in self._db.execute("SELECT * FROM notes")}
 
     def save(self, notes: Mapping[str, Note | None]) -> None:
-        with self._db:
+        with self._changing():
             kept = ((key, *note) for key, note in notes.items() if note)
             self._db.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?, ?, ?, ?)", kept)
             self._db.executemany("DELETE FROM notes WHERE id = ?", ((key,) for key, note in notes.items() if not note))

@@ -1,4 +1,4 @@
-"""Decide which window of one cluster to read next, and move the cursor once the broker has it.
+"""Decide which window of one cluster to read next, and move the cursor once that is published.
 
 sacct cannot say what changed, and rows can arrive long after their End. So the `live` pass stays a little
 behind now and reads an overlap again, and a slower `sweep` goes days back. A backfill is one more pass.
@@ -55,8 +55,8 @@ class Poller:
 
     def poll_live(self, keep_going: Callable[[], bool]) -> None:
         """Read from an overlap before the cursor up to now, and plan the passes that are due."""
-        if self._cursor.bind(self._publisher.topic_of(source_of(self._cluster))[1]):
-            log.warning("the raw topic is a new one, so all is published again", cluster=self._cluster)
+        if self._cursor.bind(self._publisher.destination(source_of(self._cluster))):
+            log.warning("the raw topic or the spool is a new one, so all is published again", cluster=self._cluster)
         horizon = self._horizon()
         live = self._plan(horizon)
         position = min(live.position, horizon)  # the clock may have been set back

@@ -1,38 +1,34 @@
-"""Publish the chunks of one poll or file to raw topics, and wait until the broker holds them."""
+"""Number the chunks of one poll or file, cut those that are too large, and wait until an outlet holds them."""
 
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import replace
 
-from coretally._errors import SetupError
-from coretally._kafka import topics
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.writing import AckedWriter
 from coretally._sacct import chunks
 from coretally._startd import osgpilot, snapshot
+from coretally.producers._outlet import Direct, Outlet
+from coretally.producers._pseudonyms import Pseudonyms
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.schemas._raw import Body, Chunk, PoolBody, SacctBody, StartdAds, Unreadable, encode_chunk
 
 
 class Publisher:
-    def __init__(self, cluster: Cluster, site: str) -> None:
-        self._cluster, self._site = cluster, site
-        self._writer = AckedWriter(cluster)
+    def __init__(self, outlet: Outlet, pseudonyms: Pseudonyms | None = None) -> None:
+        self._outlet, self._pseudonyms = outlet, pseudonyms
+        self.destination, self.flush = outlet.destination, outlet.flush
 
-    def topic_of(self, source: str) -> tuple[str, str]:
-        """The name and id of the source's raw topic, which is created if it is missing."""
-        name = self._cluster.topics.raw(self._site, source)
-        info = self._cluster.ensure_topic(name, 1, topics.RAW)
-        if info.partitions != 1:
-            raise SetupError(f"{name} has {info.partitions} partitions, and a raw topic must have one")
-        return name, info.id
+    @classmethod
+    def direct(cls, cluster: Cluster, site: str, pseudonyms: Pseudonyms | None = None) -> Self:
+        """With no spool, for what can be read again."""
+        return cls(Direct(cluster, site), pseudonyms)
 
     def poll(self, at: int | None = None) -> "Poll":
         """A poll that was made now, or `at` an earlier time."""
-        return Poll(self, self._writer, int(time.time()) if at is None else at)
+        return Poll(self._outlet, self._pseudonyms, int(time.time()) if at is None else at)
 
     def publish(self, bodies: Iterable[Body], at: int | None = None, *, wait: bool = True) -> None:
         """One whole poll."""
@@ -41,39 +37,33 @@ class Publisher:
             poll.add(body)
         poll.finish(wait=wait)
 
-    def flush(self) -> None:
-        self._writer.flush()
-
 
 class Poll:
     """Nothing counts as published until `finish` returns. A poll that is abandoned stays incomplete."""
 
-    def __init__(self, publisher: Publisher, writer: AckedWriter, at: int) -> None:
-        self._publisher, self._writer = publisher, writer
+    def __init__(self, outlet: Outlet, pseudonyms: Pseudonyms | None, at: int) -> None:
+        self._outlet, self._pseudonyms = outlet, pseudonyms
         self._id, self._time = uuid.uuid4().hex, at
-        self._topics: dict[str, str] = {}
         self._sent: dict[str, int] = {}
-        self._held: dict[str, Body] = {}  # a topic's latest chunk waits, in case it is the last
+        self._held: dict[str, Body] = {}  # a source's latest chunk waits, in case it is the last
 
     def add(self, body: Body) -> None:
-        if body.source not in self._topics:
-            self._topics[body.source] = self._publisher.topic_of(body.source)[0]
-        topic = self._topics[body.source]
-        if topic in self._held:
-            self._send(topic, self._held[topic], last=False)
-        self._held[topic] = body
+        if body.source in self._held:
+            self._send(self._held[body.source], last=False)
+        self._held[body.source] = self._pseudonyms(body) if self._pseudonyms else body
 
     def finish(self, *, wait: bool = True) -> None:
         """Without `wait`, the caller must flush the publisher."""
-        for topic, body in self._held.items():
-            self._send(topic, body, last=True)
+        for body in self._held.values():
+            self._send(body, last=True)
         if wait:
-            self._writer.flush()
+            self._outlet.flush()
 
-    def _send(self, topic: str, body: Body, *, last: bool) -> None:
-        for message in self._messages(body, self._sent.get(topic, 0), last):
-            self._writer.write(topic, message)
-            self._sent[topic] = self._sent.get(topic, 0) + 1
+    def _send(self, body: Body, *, last: bool) -> None:
+        source = body.source
+        for message in self._messages(body, self._sent.get(source, 0), last):
+            self._outlet.write(source, message)
+            self._sent[source] = self._sent.get(source, 0) + 1
 
     def _messages(self, body: Body, index: int, last: bool) -> Iterator[bytes]:
         waiting = [body]

@@ -22,7 +22,7 @@ class Window:
     def __init__(self, tools: SlurmTools, before: Callable[[str], Seen | None], *, thorough: bool) -> None:
         self._tools, self._before, self._thorough = tools, before, thorough
         self._id, self._submit, self._end, self._state = map(tools.fields.index, ("JobIDRaw", "Submit", "End", "State"))
-        self.seen: dict[str, Seen] = {}  # to be remembered once the broker has the rows
+        self.seen: dict[str, Seen] = {}  # to be remembered once the rows are published
         self.published = 0
 
     def rows(self, start: int, end: int) -> Iterator[Framed]:

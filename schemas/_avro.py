@@ -7,12 +7,13 @@ from typing import Any
 
 import fastavro
 import msgspec
+from fastavro.read import SchemaResolutionError
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from coretally._errors import BadDataError
 from coretally.schemas._avro_writer import write_body
 from coretally.schemas._columns import SCHEMA_TEXT
-from coretally.schemas._usage import UsageRecord
+from coretally.schemas._usage import Origin, UsageRecord
 
 HEADER_BYTES = 10
 _MARKER = b"\xc3\x01"
@@ -47,7 +48,11 @@ class Decoder:
         self._writers = {key: fastavro.parse_schema(json.loads(text)) for key, text in published.items()}
         self._writers[FINGERPRINT] = _SCHEMA
 
-    def decode(self, message: bytes) -> UsageRecord:
+    def knows(self, writer: str) -> bool:
+        return writer in self._writers
+
+    def decode(self, message: bytes, *, any_words: bool = False) -> UsageRecord:
+        """With `any_words`, `kind` and `cpu_basis` may have values that a later release has added."""
         writer = writer_of(message)
         if writer not in self._writers:
             raise BadDataError(f"no schema with the fingerprint {writer} has been published")
@@ -55,6 +60,9 @@ class Decoder:
         try:
             row: Any = fastavro.schemaless_reader(BytesIO(message[HEADER_BYTES:]), self._writers[writer], reader)
             row["attributes"] = {pair["key"]: pair["value"] for pair in row["attributes"]}
+            if any_words:
+                row["supersedes"], row["origin"] = tuple(row["supersedes"]), Origin(**row["origin"])
+                return UsageRecord(**row)
             return msgspec.convert(row, UsageRecord)
-        except (EOFError, ValueError, IndexError, OverflowError, MemoryError) as error:
+        except (EOFError, ValueError, IndexError, OverflowError, MemoryError, SchemaResolutionError) as error:
             raise BadDataError(f"the record does not fit its schema: {error!r}") from error

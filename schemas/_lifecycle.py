@@ -19,7 +19,7 @@ class Event(Struct, frozen=True, gc=False):
     generation: int
     reporter: str
     source: str
-    kind: Kind
+    kind: str  # a Kind, or one that a later release has added
     id: str
     sequence: int
     job_id: str

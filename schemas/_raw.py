@@ -135,6 +135,15 @@ def encode_chunk(chunk: Chunk) -> bytes:
     return zstandard.ZstdCompressor(level=3).compress(_ENVELOPE.pack(chunk, version))
 
 
+def unpacked_size(message: bytes) -> int:
+    """What `decode_chunk` would unpack."""
+    try:
+        size = zstandard.frame_content_size(message)
+    except zstandard.ZstdError:
+        return 0
+    return size if 0 <= size <= UNPACKED_LIMIT_BYTES else 0
+
+
 def decode_chunk(message: bytes) -> Chunk:
     """Raises BadDataError or NewerFormatError. Memory is bounded whatever the message claims."""
     try:

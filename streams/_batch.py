@@ -49,6 +49,12 @@ class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
     non_final: int = 0
     duplicates: int = 0
 
+    @property
+    def rows(self) -> int:
+        pilots = len(self.pool.sightings) + len(self.pool.inherited) if self.pool else 0
+        views = len(self.tracked.views) if self.tracked else 0
+        return len(self.runs) + len(self.queued) + pilots + views + len(self.unreadable)
+
 
 _CONTENT: Any = Batch | list[Unit]  # units come back through this topic, keyed anew by their workflow
 BATCH: Envelope[Batch | list[Unit]] = Envelope("a batch of observations", b"ctO", 3, _CONTENT)

@@ -1,40 +1,53 @@
-"""Intake: raw topics to `observations`, in consume-transform-produce transactions."""
+"""Intake: raw topics to `observations`, in consume-transform-produce transactions. Sites take turns."""
 
+import contextlib
 import threading
+import time
 import uuid
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
+from coretally import _pulse
 from coretally._disk import claim_folder, write_atomically
-from coretally._errors import SetupError, TransientError
-from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._errors import DeniedError, SetupError, TransientError
+from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import Ledger, live_generation, open_ledger
-from coretally._kafka.reading import position_of, take
+from coretally._kafka.members import members_of
+from coretally._kafka.reading import position_of
 from coretally._kafka.rules import put_in_force, require_in_force
 from coretally._kafka.stage import keep_running
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas._rules import Rules
-from coretally.streams._routing import RawTopic, route
+from coretally.streams._allowance import Allowance
+from coretally.streams._inbox import Inbox, Source
+from coretally.streams._routing import Arrival, RawTopic, Routed
+from coretally.streams._slow_lane import SlowRouting, route_quickly
 
 log = structlog.get_logger()
 
-_CHUNKS_AT_ONCE = 16
 _TRANSACTION_BYTES = 8 << 20
+_TRANSACTION_SECONDS = 0.25
+_IDLE_SECONDS = 0.05
+_SLOW_LANES = 2
 
 
 def run(cluster: Cluster, state_dir: Path, rules: Callable[[], Rules], stop: threading.Event) -> None:
     """`rules` reads those of the settings. Intake waits until they are in force, and then follows what is stored."""
     keep_running(cluster, lambda: _require_rules(cluster, rules()), stop)
+    allowances: defaultdict[RawTopic, Allowance] = defaultdict(Allowance)
 
     def session() -> None:
         ledger = open_ledger(cluster)
         group = cluster.topics.of_generation(ledger.generation.number, "intake")
         folder, lock = claim_folder(state_dir / group)
         with lock:
-            _Intake(cluster, ledger, group, _instance_name(folder)).run(stop)
+            writer = TransactionalWriter(cluster, f"{group}.{_instance_name(folder)}")
+            with contextlib.closing(Inbox(cluster, group)) as inbox:
+                _Intake(cluster, ledger, inbox, writer, allowances).run(stop)
 
     keep_running(cluster, session, stop)
 
@@ -42,6 +55,10 @@ def run(cluster: Cluster, state_dir: Path, rules: Callable[[], Rules], stop: thr
 def _require_rules(cluster: Cluster, rules: Rules) -> None:
     ledger = open_ledger(cluster)
     if not require_in_force(cluster, rules):
+        try:
+            cluster.require_rights(cluster.topics.generations, "WRITE")
+        except DeniedError:
+            raise TransientError("intake waits until `coretally rules --apply` puts the [rules] in force") from None
         put_in_force(cluster, ledger.generation, rules)
 
 
@@ -53,73 +70,127 @@ def _instance_name(folder: Path) -> str:
 
 
 class _Intake:
-    def __init__(self, cluster: Cluster, ledger: Ledger, group: str, instance: str) -> None:
-        self._cluster, self._ledger = cluster, ledger
-        self._writer = TransactionalWriter(cluster, f"{group}.{instance}")
-        # New sites appear through the metadata. Compressed chunks are small for the work that they hold.
-        options = {"topic.metadata.refresh.interval.ms": 1000, "max.partition.fetch.bytes": 256 << 10}
-        self._consumer = cluster.consumer(group, options)
-        self._assigned: dict[str, RawTopic] = {}
-        self._rules, self._rules_read_to = "", -1
+    def __init__(
+        self,
+        cluster: Cluster,
+        ledger: Ledger,
+        inbox: Inbox,
+        writer: TransactionalWriter,
+        allowances: defaultdict[RawTopic, Allowance],
+    ) -> None:
+        self._cluster, self._ledger, self._inbox, self._writer = cluster, ledger, inbox, writer
+        self._allowances = allowances
+        self._rules, self._reports_for = "", dict[str, tuple[str, ...]]()
+        self._read_to: dict[str, int] = {}
+        self._metered: dict[int, int] = {}
 
     def run(self, stop: threading.Event) -> None:
-        try:
-            self._consumer.subscribe(
-                [self._cluster.topics.raw_pattern],
-                on_assign=self._on_assign,
-                on_revoke=lambda *_: self._assigned.clear(),
-            )
-            log.info("ready", generation=self._ledger.generation.number)
-            while not stop.is_set():
-                self._forward(take(self._consumer, _CHUNKS_AT_ONCE, 0.1))
-        finally:
-            self._consumer.close()
+        log.info("ready", generation=self._ledger.generation.number)
+        busy = False
+        while not stop.is_set():
+            _pulse.beat()
+            self._inbox.fetch(0 if busy else _IDLE_SECONDS)
+            self._follow_meters()
+            busy = self._forward()
 
-    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        starts = []
-        for at in consumer.committed(partitions, REQUEST_SECONDS) if partitions else []:
-            if (info := self._cluster.describe(at.topic)) is None:
-                raise TransientError(f"{at.topic} was assigned but cannot be found")
-            if at.partition == 0:
-                self._assigned[at.topic] = RawTopic(at.topic, info.id, *self._cluster.topics.site_and_source(at.topic))
-                starts.append(TopicPartition(at.topic, 0, at.offset if at.offset >= 0 else OFFSET_BEGINNING))
-            else:
-                log.error(
-                    "a raw topic must have one partition; this one is not read",
-                    topic=at.topic,
-                    partition=at.partition,
-                )
-        consumer.assign(starts)
+    def _follow_meters(self) -> None:
+        if behind := {topic: allowance for topic, allowance in self._allowances.items() if allowance.unmetered}:
+            ledger = self._ledger
+            found = self._cluster.group_offsets(ledger.group, ledger.observations, range(ledger.generation.partitions))
+            self._metered |= found  # a group's offsets can expire
+            for topic, allowance in behind.items():
+                allowance.metered(self._metered, time.monotonic(), wants_more=self._inbox.has_more_of(topic.name))
 
-    def _forward(self, messages: list[Message]) -> None:
+    def _forward(self) -> bool:
+        """One transaction. False if there was nothing to do."""
+        rows: Counter[RawTopic] = Counter()
+        if not any(self._turns(rows)):
+            return False
+        self._follow_settings()
         outputs: list[tuple[int, bytes]] = []
-        positions: dict[str, int] = {}
-        rules, partitions = self._rules_in_force() if messages else "", self._ledger.generation.partitions
-        for message in messages:
-            name, _, offset = position_of(message)
-            if topic := self._assigned.get(name):  # else it moved during the fetch, and its new owner reads it
-                appended = message.timestamp()[1] // 1000
-                outputs += route(topic, offset, appended, message.value() or b"", partitions, rules)
-                positions[name] = offset + 1
-            if sum(len(value) for _, value in outputs) >= _TRANSACTION_BYTES:
-                self._commit(outputs, positions)
-                outputs, positions = [], {}
+        positions: dict[RawTopic, int] = {}
+        size, deadline = 0, time.monotonic() + _TRANSACTION_SECONDS
+        for source in self._turns(rows):
+            self._inbox.served(source)
+            if routed := self._routed(source):
+                positions[source.topic] = position_of(source.take())[2] + 1
+                rows[source.topic] += routed.cost
+                outputs += routed.shares
+                size += routed.size
+            if size >= _TRANSACTION_BYTES or time.monotonic() > deadline:
+                break
         if positions:
-            self._commit(outputs, positions)
+            marks = self._commit(outputs, positions)
+            for topic, cost in rows.items():
+                self._allowances[topic].sent(cost, marks, time.monotonic())
+        return True
 
-    def _rules_in_force(self) -> str:
-        """Asked after each fetch, so that what is published after a change is metered by the new rules."""
-        if (end := self._cluster.end_offsets(self._cluster.topics.generations, [0])[0]) != self._rules_read_to:
-            if (generation := live_generation(self._cluster)) is None:
-                raise SetupError(f"{self._cluster.topics.generations} has lost its content")
-            self._rules, self._rules_read_to = generation.rules.digest, end
-        return self._rules
+    def _turns(self, taken: Counter[RawTopic]) -> Iterator[Source]:
+        """Each site's next source that has a message ready and room for it, round after round."""
+        another_round = True
+        while another_round:
+            another_round, now = False, time.monotonic()
+            for site in list(self._inbox.sites.values()):
+                ready = (source for source in site if source.is_ready(now) and self._has_lane(source))
+                if source := next((s for s in ready if self._allowances[s.topic].admits(taken[s.topic])), None):
+                    another_round = True
+                    yield source
 
-    def _commit(self, outputs: list[tuple[int, bytes]], positions: dict[str, int]) -> None:
-        for name in positions:
-            if (info := self._cluster.describe(name)) is None or info.id != self._assigned[name].id:
-                raise TransientError(f"{name} was deleted or made again while it was being read")
-        offsets = [TopicPartition(name, 0, offset) for name, offset in positions.items()]
-        with self._writer.transaction(offsets, self._consumer.consumer_group_metadata()) as producer:
+    def _has_lane(self, source: Source) -> bool:
+        """A site has one slow lane at most, so that it cannot take them all."""
+        if source.slow or not source.is_costly:
+            return True
+        using = {name for name, site in self._inbox.sites.items() if any(s.is_being_read for s in site)}
+        return len(using) < _SLOW_LANES and source.topic.reporter not in using
+
+    def _routed(self, source: Source) -> Routed | None:
+        """Of its first message, unless that has to wait."""
+        if slow := source.slow:
+            source.slow, source.is_costly = None, False
+            try:
+                return slow.result()
+            except TransientError as error:
+                source.hold(f"offset {source.waiting[0].offset()}: {error}")
+                return None
+        message, topic = source.waiting[0], source.topic
+        arrival = Arrival(
+            topic, position_of(message)[2], message.timestamp()[1] // 1000, message.value() or b"",
+            self._ledger.generation.partitions, self._rules, self._reports_for.get(topic.reporter),
+        )  # fmt: skip
+        if source.is_costly:
+            source.slow = SlowRouting(arrival)
+            return None
+        routed = route_quickly(arrival)
+        source.is_costly = routed is None
+        return routed
+
+    def _follow_settings(self) -> None:
+        """After the fetch, so that what is published after a change of rules or of sites comes under it."""
+        cluster, names = self._cluster, self._cluster.topics
+        ends = {topic: cluster.end_offsets(topic, [0])[0] for topic in (names.generations, names.members)}
+        if ends[names.generations] != self._read_to.get(names.generations):
+            if (generation := live_generation(cluster)) is None:
+                raise SetupError(f"{names.generations} has lost its content")
+            self._rules = generation.rules.digest
+        if ends[names.members] != self._read_to.get(names.members):
+            self._reports_for = {m.name: m.reports_for for m in members_of(cluster).values() if m.role == "site"}
+        self._read_to = ends
+
+    def _commit(self, outputs: list[tuple[int, bytes]], positions: dict[RawTopic, int]) -> dict[int, int]:
+        """Returns the last offset that was written to each partition."""
+        present = self._cluster.describe_all(topic.name for topic in positions)
+        for topic in positions:
+            if topic.name not in present or present[topic.name].id != topic.id:
+                raise TransientError(f"{topic.name} was deleted or made again while it was being read")
+        marks: dict[int, int] = {}
+
+        def mark(error: KafkaError | None, message: Message) -> None:
+            if not error:
+                _, partition, offset = position_of(message)
+                marks[partition] = max(offset, marks.get(partition, -1))
+
+        offsets = [TopicPartition(topic.name, 0, offset) for topic, offset in positions.items()]
+        with self._writer.transaction(offsets, self._inbox.consumer.consumer_group_metadata()) as producer:
             for partition, value in outputs:
-                send(producer, self._ledger.observations, value, partition=partition)
+                send(producer, self._ledger.observations, value, None, partition, mark)
+        return marks

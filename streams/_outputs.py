@@ -45,12 +45,13 @@ class Outputs:
         self._progress[metered.progress.topic_id] = metered.progress
 
     def send(self, producer: Producer) -> None:
-        names, usage = self._names, self._names.usage
+        """By the ledger's count of partitions, so that a key stays in its place if a topic is given more."""
+        names, usage, partitions = self._names, self._names.usage, self._ledger.generation.partitions
         for key, record in self._records:
-            send(producer, usage, record, key)
+            send(producer, usage, record, key, murmur2(key, partitions))
         self._send_units(producer)
         for workflow in self.workflows:
-            send(producer, names.workflows, _json(workflow), workflow.workflow_id.encode())
+            send(producer, names.workflows, _json(workflow), workflow.workflow_id.encode(), 0)
         for reject in self.rejects:
             send(producer, names.rejects, _json(reject))
         for topic_id, entry in self._progress.items():
@@ -62,7 +63,8 @@ class Outputs:
         members: defaultdict[int, list[Unit]] = defaultdict(list)
         for unit in self._units:
             if unit.news:
-                send(producer, lifecycle, _json(event_of(unit, generation.number)), (unit.workflow or unit.id).encode())
+                name, event = (unit.workflow or unit.id).encode(), _json(event_of(unit, generation.number))
+                send(producer, lifecycle, event, name, murmur2(name, generation.partitions))
             if unit.role and (key := partition_key(unit)):
                 members[murmur2(key.encode(), generation.partitions)].append(unit)
         for partition, units in members.items():

@@ -11,14 +11,13 @@ import msgspec
 import structlog
 from confluent_kafka import (
     OFFSET_BEGINNING,
-    ConsumerGroupTopicPartitions,
     KafkaError,
     Message,
     TopicPartition,
 )
 
 from coretally._errors import BadDataError, CoretallyError, SetupError
-from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import Ledger
 from coretally._kafka.reading import position_of, read_range
 from coretally._kafka.rules import stored_rules
@@ -97,9 +96,8 @@ class Partition:
         position = Position(self._input_id, 0) if stored is None else POSITION.unpack(stored)
         if position.input_id != self._input_id:
             raise SetupError(f"{ledger.observations} was deleted and made again; its unread messages are lost")
-        asked = ConsumerGroupTopicPartitions(ledger.group, [TopicPartition(ledger.observations, self._number)])
-        [reply] = self._cluster.admin.list_consumer_group_offsets([asked], request_timeout=REQUEST_SECONDS).values()
-        if (committed := reply.result().topic_partitions[0].offset) > position.next_offset:
+        committed = self._cluster.group_offsets(ledger.group, ledger.observations, [self._number]).get(self._number, 0)
+        if committed > position.next_offset:
             # A successor that fenced this worker meanwhile explains it harmlessly, and then this raises.
             with self._writer.transaction([TopicPartition(ledger.observations, self._number, committed)], self._group):
                 pass

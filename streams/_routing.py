@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TypeVar
 
 from confluent_kafka import murmur2
 from msgspec.structs import replace
@@ -15,10 +16,13 @@ from coretally.schemas._raw import CLUSTER_PATTERN, Body, SacctBody, SlurmQueue,
 from coretally.streams._batch import BATCH, Batch, Poll
 from coretally.streams._parsing import filled
 from coretally.streams._pilots.meter import pool_key
+from coretally.streams._pilots.sighting import Inherited, Sighting
 
 T = TypeVar("T")
 
 _LABEL_CHARS = 500  # of a poll id or file name, which a site chooses and every batch repeats
+_MOST_ROWS, _MOST_BYTES = 20_000, 16 << 20  # of one chunk, which the meters cannot interrupt. A producer sends a fifth
+_CHUNK_COST, _ROW_BYTES = 50, 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,26 +35,92 @@ class RawTopic:
     source: str
 
 
-def route(
-    topic: RawTopic, offset: int, appended: int, message: bytes, partitions: int, rules: str = ""
-) -> Iterator[tuple[int, bytes]]:
-    """(partition, encoded batch) pairs. No message makes this fail: what cannot be read becomes a reject."""
-    empty = Batch(
-        reporter=topic.reporter, source=topic.source, topic=topic.name, topic_id=topic.id, offset=offset, rules=rules
-    )
+class Arrival(NamedTuple):
+    """A raw message, with all that decides what becomes of it."""
+
+    topic: RawTopic
+    offset: int
+    appended: int  # epoch seconds by the broker's clock
+    message: bytes
+    partitions: int
+    rules: str = ""
+    reports_for: tuple[str, ...] | None = None  # patterns of the other sites that its pilots may name; None for any
+
+
+class Routed(NamedTuple):
+    shares: list[tuple[int, bytes]]  # partitions and encoded batches
+    rows: int
+
+    @property
+    def size(self) -> int:
+        return sum(len(value) for _, value in self.shares)
+
+    @property
+    def cost(self) -> int:
+        """The meters' work, in rows of the usual size."""
+        return _CHUNK_COST + max(self.rows, self.size // _ROW_BYTES)
+
+
+def route(arrival: Arrival) -> Routed:
+    """No message makes this fail: what cannot be read becomes a reject."""
+    empty = _empty(arrival)
     try:
-        chunk = decode_chunk(message)
-        _check_source(chunk.body, topic)
-        poll = Poll(chunk.poll_id[:_LABEL_CHARS], max(0, min(chunk.poll_time, appended)), chunk.index, chunk.last)
+        chunk = decode_chunk(arrival.message)
+        _check_source(chunk.body, arrival.topic)
+        time = max(0, min(chunk.poll_time, arrival.appended))
+        poll = Poll(chunk.poll_id[:_LABEL_CHARS], time, chunk.index, chunk.last)
         empty = replace(empty, poll=poll, file=chunk.body.file and chunk.body.file[-_LABEL_CHARS:])
-        shares = list(_share(empty, filled(empty, chunk.body), partitions))
+        whole = filled(empty, chunk.body)
+        if whole.rows > _MOST_ROWS:
+            raise BadDataError(f"the chunk has more than {_MOST_ROWS:,} jobs, pilots, tasks or bad rows")
+        if arrival.reports_for is not None:
+            whole = _without_other_sites(whole, arrival.reports_for)
+        routed = Routed(list(_share(empty, whole, arrival.partitions)), whole.rows)
+        if routed.size > _MOST_BYTES:
+            raise BadDataError(f"the chunk gives the meters more than {_MOST_BYTES >> 20} MiB")
     except MemoryError:
         raise
     except Exception as error:  # one site's message must not stop the others
         reason = str(error) if isinstance(error, CoretallyError) else f"the chunk could not be parsed: {error!r}"
-        empty = replace(empty, poll=None)
-        shares = list(_share(empty, replace(empty, unreadable=[Unreadable(0, reason, None)]), partitions))
-    return iter(shares)
+        return refused(arrival, reason, empty.file)
+    return routed
+
+
+def refused(arrival: Arrival, reason: str, file: str | None = None) -> Routed:
+    empty = replace(_empty(arrival), file=file)
+    return Routed(list(_share(empty, replace(empty, unreadable=[Unreadable(0, reason, None)]), arrival.partitions)), 1)
+
+
+def _empty(arrival: Arrival) -> Batch:
+    topic = arrival.topic
+    return Batch(
+        reporter=topic.reporter, source=topic.source, topic=topic.name, topic_id=topic.id, offset=arrival.offset,
+        rules=arrival.rules,
+    )  # fmt: skip
+
+
+def _without_other_sites(whole: Batch, patterns: tuple[str, ...]) -> Batch:
+    """Only a pilot can name a site other than its reporter."""
+    if (pool := whole.pool) is None:
+        return whole
+    pilots: list[Sighting | Inherited] = [*pool.sightings, *pool.inherited]
+    named = {site for pilot in pilots if (site := pilot.slot.site) and site != whole.reporter}
+    barred = {site for site in named if not any(fnmatchcase(site, pattern) for pattern in patterns)}
+    aside = [
+        Unreadable(
+            pilot.line,
+            f"{pilot.slot.name}: {whole.reporter} may not report for the site {pilot.slot.site}; the centre allows "
+            f"that with `coretally site add {whole.reporter} --reports-for SITE`",
+            None,
+        )
+        for pilot in pilots
+        if pilot.slot.site in barred
+    ]
+    sightings = [seen for seen in pool.sightings if seen.slot.site not in barred]
+    inherited = [old for old in pool.inherited if old.slot.site not in barred]
+    return replace(
+        whole, pool=replace(pool, sightings=sightings, inherited=inherited), unreadable=whole.unreadable + aside
+    )
 
 
 def _check_source(body: Body, topic: RawTopic) -> None:

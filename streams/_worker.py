@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import ssl
 import threading
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,11 +11,12 @@ import mode
 import structlog
 from confluent_kafka import KafkaException
 
+from coretally import _pulse
 from coretally._config.kafka import KafkaSettings
 from coretally._disk import claim_folder
-from coretally._errors import CoretallyError
+from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import Ledger, open_ledger
+from coretally._kafka.ledger import Ledger, open_ledger, publish_schema
 from coretally._kafka.stage import keep_running
 from coretally._processes import stop_on_signals
 from coretally.streams._faust import App, Fetched, store_of
@@ -38,7 +38,13 @@ _ROCKSDB = {
 def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
     """Runs until a signal arrives. Any failure ends the process, which must then be started again."""
     ledgers: list[Ledger] = []
-    keep_running(cluster, lambda: ledgers.append(open_ledger(cluster)), stop)
+
+    def prepare() -> None:
+        ledger = open_ledger(cluster)
+        publish_schema(cluster)
+        ledgers.append(ledger)
+
+    keep_running(cluster, prepare, stop)
     if stop.is_set():
         return
     folder, lock = claim_folder(state_dir / ledgers[0].group)
@@ -70,7 +76,7 @@ class _Worker:
         session = cluster.settings.session_timeout
         self.app = App(
             ledger.group,
-            broker=[f"kafka://{address.strip()}" for address in cluster.address.split(",")],
+            broker=[f"kafka://{server}" for server in cluster.servers],
             broker_credentials=_credentials(cluster.settings),
             broker_client_id="coretally",
             broker_session_timeout=session,
@@ -90,6 +96,10 @@ class _Worker:
         self.app.consume(ledger.observations, self._handle, self._fail)
         self.app.on_partitions_revoked.connect(self._forget)
         self.app.on_partitions_assigned.connect(self._on_assigned)
+        self.app.timer(1.0)(self._beat)
+
+    async def _beat(self) -> None:
+        _pulse.beat()
 
     async def _forget(self, *_: Any, **__: Any) -> None:
         """Another worker may own any partition during a rebalance, so each is fenced and restored anew."""
@@ -100,6 +110,10 @@ class _Worker:
     async def _on_assigned(self, _: Any, /, *partitions: Any, **__: Any) -> None:
         await self._forget()
         numbers = sorted(at.partition for at in partitions[0] if at.topic == self._ledger.observations)
+        if numbers and numbers[-1] >= (made := self._ledger.generation.partitions):
+            self._fail(
+                SetupError(f"{self._ledger.observations} has been given more than the ledger's {made} partitions")
+            )
         log.info("ready", generation=self._ledger.generation.number, partitions=numbers)
 
     async def _handle(self, message: Fetched) -> None:
@@ -120,18 +134,15 @@ class _Worker:
 
     def _fail(self, error: Exception) -> NoReturn:
         if isinstance(error, CoretallyError | KafkaException):
-            log.error(
-                "stopping",
-                cause=self._cluster.explain(error) if isinstance(error, KafkaException) else str(error),
-            )
+            log.error("stopping", cause=self._cluster.cause_of(error))
         else:
             log.error("stopping", exc_info=error)
         os._exit(getattr(error, "exit_status", 1))
 
 
 def _credentials(settings: KafkaSettings) -> Any:
-    context = ssl.create_default_context(cafile=settings.ca_file) if settings.tls else None
-    if password := settings.password():
+    context = settings.tls_context()
+    if password := settings.secret():
         return faust.SASLCredentials(
             username=settings.username,
             password=password.get_secret_value(),

@@ -14,6 +14,7 @@ from msgspec.structs import astuple
 
 from coretally._errors import BadDataError
 from coretally.producers._memory import Memory, Note
+from coretally.producers._outlet import Destination
 from coretally.schemas import _avro
 from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
 from coretally.schemas._envelope import NewerFormatError
@@ -28,7 +29,7 @@ from coretally.sinks._gratia.records import render
 from coretally.sinks._gratia.terms import Sender
 from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
-from coretally.streams._routing import RawTopic, route
+from coretally.streams._routing import Arrival, RawTopic, route
 from coretally.streams._state import MemoryTable
 from tests.support.chunks import chunk
 from tests.support.meters import Meters
@@ -117,7 +118,9 @@ class TestFormat1:
         assert decoder.decode(bytes.fromhex(FORMAT_1["usage"])) == record(1)
 
     def test_a_raw_chunk_gives_the_same_record_id_and_usage(self):
-        [(_, message)] = route(RawTopic("raw", "id", "uni", "hpc"), 0, 0, bytes.fromhex(FORMAT_1["raw"]), 1)
+        [(_, message)] = route(
+            Arrival(RawTopic("raw", "id", "uni", "hpc"), 0, 0, bytes.fromhex(FORMAT_1["raw"]), 1)
+        ).shares
         [found] = METER.apply(MemoryTable(), BATCH.unpack(message)).records
         assert (found["record_id"], found["core_seconds"]) == ("uni:slurm:hpc:1:1767225600", 200)
 
@@ -213,7 +216,9 @@ class TestFormat3:
     def test_a_cursor(self, tmp_path):
         (tmp_path / "c.sqlite").write_bytes(zstandard.decompress(bytes.fromhex(FORMAT_3["cursor"])))
         with Memory(tmp_path / "c.sqlite") as memory:
-            assert memory.load("id") == {"a": Note("RUNNING", b"digest", None, T0, 1, "2026-01-01T00:00:00Z")}
+            assert memory.load(Destination("id", "spool")) == {
+                "a": Note("RUNNING", b"digest", None, T0, 1, "2026-01-01T00:00:00Z")
+            }
 
     def test_rules_events_and_workflows(self):
         rules = msgspec.json.decode(FORMAT_3["rules"], type=Rules)

@@ -1,4 +1,4 @@
-"""Run one Kafka node in KRaft mode, on loopback, with its data in a folder that outlives it."""
+"""Run one Kafka node in KRaft mode, with its data in a folder that outlives it."""
 
 import base64
 import contextlib
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import IO, Self
@@ -17,7 +17,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from coretally._broker.jars import class_path
-from coretally._config.kafka import BrokerSettings
+from coretally._broker.security import listeners_of, secure_properties
+from coretally._config import Settings
+from coretally._config.kafka import BrokerSettings, address_of
 from coretally._disk import try_lock, write_atomically
 from coretally._errors import CoretallyError, SetupError
 from coretally._processes import end, spawn
@@ -65,24 +67,26 @@ def running_address(folder: Path) -> str | None:
     return None
 
 
-def free_port(preferred: int = 0) -> int | None:
-    with socket.socket() as probe:
+def address_in(settings: Settings) -> str | None:
+    """The configured Kafka, else the local broker if it is running."""
+    return settings.kafka.bootstrap_servers or running_address(settings.state_dir / "broker")
+
+
+def free_port(preferred: int = 0, host: str = HOST) -> int | None:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            probe.bind((HOST, preferred))
+            probe.bind((host, preferred))
         except OSError:
             return None
         return int(probe.getsockname()[1])
 
 
 class LocalBroker:
-    """A context manager. The port stays the same from one start to the next for as long as it is free.
+    """A context manager. The port stays the same from one start to the next for as long as it is free."""
 
-    `properties` override Kafka's settings; `{}` in a value stands for what it would have been.
-    """
-
-    def __init__(self, folder: Path, settings: BrokerSettings, properties: Mapping[str, str] | None = None) -> None:
-        self._folder, self._settings, self._extra = folder, settings, properties or {}
+    def __init__(self, folder: Path, settings: BrokerSettings) -> None:
+        self._folder, self._settings = folder, settings
         self._lock: IO[bytes] | None = None
         self.process: subprocess.Popen[bytes] | None = None
         self.port = 0
@@ -140,6 +144,9 @@ class LocalBroker:
         raise CoretallyError(f"Kafka did not start. The end of its logs in {self._folder}:\n{self._log_tail()}")
 
     def _choose_port(self) -> int:
+        for setting, (_, port) in listeners_of(self._settings).items():
+            if not free_port(port, self._settings.bind):
+                raise SetupError(f"broker.{setting}: cannot listen on {address_of(self._settings.bind, port)}")
         if wanted := self._settings.port:
             if not free_port(wanted):
                 raise SetupError(f"broker.port: {HOST}:{wanted} is in use")
@@ -173,7 +180,8 @@ class LocalBroker:
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": str(self._folder / data),
         }
-        values |= {key: value.replace("{}", values.get(key, "")) for key, value in self._extra.items()}
+        for key, value in secure_properties(self._settings, self._folder, self.address).items():
+            values[key] = value.replace("{}", values[key], 1) if key in values else value
         lines = (f"{key}={_escaped(value)}\n" for key, value in values.items())
         path = self._folder / f"{data}.properties"
         path.write_text("".join(lines), encoding="ascii")

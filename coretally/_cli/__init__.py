@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from coretally._cli import (
+    access,
     check,
     gratia,
     inspect,
@@ -18,6 +19,7 @@ from coretally._cli import (
     setup,
     stages,
     startd_files,
+    status,
     task_files,
     workflows,
 )
@@ -64,9 +66,9 @@ def _group(panel: str, name: str, purpose: str, **commands: Callable[..., None])
     app.add_typer(group, name=name, rich_help_panel=panel)
 
 
-_add("Start", setup.demo, setup.init, check.check, stages.up)
-_add("Look", inspect.report, inspect.tail, inspect.rejects, workflows.workflows)
-_add("One stage", stages.produce, stages.intake, stages.stream, stages.sink)
+_add("Start", setup.demo, setup.init, check.check, stages.up, setup.simulate)
+_add("Look", inspect.report, inspect.tail, inspect.rejects, workflows.workflows, status.status, setup.pseudonym)
+_add("One stage", stages.broker, stages.produce, stages.intake, stages.stream, stages.sink, status.health)
 _group(
     "Files",
     "meter",
@@ -88,6 +90,8 @@ _group(
 _group("Files", "migrate", "Take over from another accounting tool.", osgpilot=startd_files.migrate_osgpilot)
 _add("Change", rules.rules)
 app.add_typer(gratia.app, name="gratia", rich_help_panel="Change")
+for _role, _commands in access.GROUPS.items():
+    app.add_typer(_commands, name=_role, rich_help_panel="Access")
 
 
 def main() -> None:

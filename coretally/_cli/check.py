@@ -12,7 +12,7 @@ import typer
 
 from coretally._cli.common import ConfigOption, connected, require, start
 from coretally._cli.output import printable
-from coretally._config import WATCHED_KINDS, Settings, config_file
+from coretally._config import WATCHED_KINDS, Settings, config_file, of_stage
 from coretally._disk import open_lock
 from coretally._errors import CoretallyError
 
@@ -21,23 +21,34 @@ if TYPE_CHECKING:
 
 
 def check(config: ConfigOption = None) -> None:
-    """Test the settings and each connection in them. Creates BigQuery's tables, and publishes nothing."""
+    """Test the settings and each connection in them. It makes the sinks' tables and schemas, and publishes nothing."""
     settings = start(config, "check")
     print(f"ok      settings: {config_file(config) or 'no file, so the defaults'}")
     failed = False
     with contextlib.ExitStack() as until_the_end:
-        for name, test in _checks(settings, until_the_end):
+        for name, test in _checks(settings, config_file(config), until_the_end):
             try:
                 print(f"ok      {name}: {printable(test())}", flush=True)
             except CoretallyError as error:
-                print(f"FAILED  {name}: {printable(str(error))}", flush=True)
+                print(f"FAILED  {name}: " + "\n        ".join(map(printable, str(error).split("\n"))), flush=True)
                 failed = True
     raise typer.Exit(int(failed))
 
 
-def _checks(settings: Settings, until_the_end: contextlib.ExitStack) -> Iterator[tuple[str, Callable[[], str]]]:
+def _checks(
+    settings: Settings, config: Path | None, until_the_end: contextlib.ExitStack
+) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "state_dir", partial(_check_folder, settings.state_dir)
-    yield "kafka", partial(_check_kafka, settings, until_the_end)
+    reached: list[Cluster] = []
+    yield "kafka", partial(_check_kafka, settings, until_the_end, reached)
+    if reached:
+        yield "topics", partial(_check_topics, settings, *reached)
+    if settings.kafka.password and config and config.stat().st_mode & 0o007:
+        yield "password", partial(_fail, f"every user of this machine can read {config}; run chmod o= on it")
+    if settings.sources:
+        yield "spool", partial(_check_spools, settings)
+    if settings.pseudonym_key_file:
+        yield "pseudonyms", partial(_check_pseudonyms, settings)
     for cluster in settings.slurm:
         yield f"slurm.{cluster}", partial(_check_slurm, settings, cluster)
     for pool in settings.htcondor:
@@ -48,7 +59,14 @@ def _checks(settings: Settings, until_the_end: contextlib.ExitStack) -> Iterator
     if settings.central:
         yield "meters", _check_meters
         yield "rules", partial(_check_rules, settings)
-        sinks = {"store": _check_store, "bigquery": _check_bigquery, "gratia": _check_gratia}
+        for stage in settings.central_stages if settings.kafka.logins_dir else ():
+            yield f"login of {stage}", partial(_check_login, settings, stage)
+        sinks = {
+            "store": _check_store,
+            "bigquery": _check_bigquery,
+            "gratia": _check_gratia,
+            "registry": _check_registry,
+        }
         for sink in settings.sinks.names:
             yield f"sinks.{sink}", partial(sinks[sink], settings)
 
@@ -60,10 +78,15 @@ def _check_folder(folder: Path) -> str:
     return f"{folder} is writable"
 
 
-def _check_kafka(settings: Settings, until_the_end: contextlib.ExitStack) -> str:
+def _fail(reason: str) -> str:
+    raise CoretallyError(reason)
+
+
+def _check_kafka(settings: Settings, until_the_end: contextlib.ExitStack, reached: list["Cluster"]) -> str:
     until_the_end.enter_context(connected(settings, briefly=True))  # so that a local broker starts once for all checks
     with connected(settings, briefly=True) as cluster:
         cluster.topic_names()
+        reached.append(cluster)
         _check_rights(cluster, settings)
         return f"connected to {cluster.address}, with the rights that are needed"
 
@@ -75,6 +98,59 @@ def _check_rights(cluster: "Cluster", settings: Settings) -> None:
     central = names.usage, names.lifecycle, names.workflows, names.rejects, names.schemas, names.generations
     for topic in central if settings.central else ():
         cluster.require_rights(topic, "READ", "WRITE")
+
+
+def _check_topics(settings: Settings, cluster: "Cluster") -> str:
+    from confluent_kafka import KafkaException
+
+    from coretally._kafka.audit import audit
+    from coretally._kafka.ledger import live_generation, require_same_partitions
+
+    try:
+        examined, faults = audit(cluster, None if settings.central else settings.site)
+        if settings.central and (generation := live_generation(cluster)):
+            require_same_partitions(cluster, generation)
+    except KafkaException as error:
+        raise CoretallyError(cluster.explain(error)) from error
+    if faults:
+        raise CoretallyError("\n".join(["these could lose data; kafka-configs changes a topic's settings", *faults]))
+    return f"{examined} examined, and none could lose data"
+
+
+def _check_login(settings: Settings, stage: str) -> str:
+    settings = of_stage(settings, stage)
+    with connected(settings, briefly=True) as cluster:
+        cluster.require_rights(cluster.topics.schemas, "READ")
+    return f"connected to {cluster.address}"
+
+
+def _check_spools(settings: Settings) -> str:
+    from coretally._kafka.topics import Topics
+    from coretally.producers._spool import waiting_in
+
+    own = {Topics(settings.kafka.prefix).raw(settings.site, source) for source in settings.sources}
+    waiting = {folder.name: len(waiting_in(folder)) for folder in settings.spools_dir.glob("*")}
+    said = f"{sum(waiting.get(name, 0) for name in own):,} chunks wait for the broker"
+    if others := sorted(name for name, chunks in waiting.items() if chunks and name not in own):
+        said += f"; {settings.spools_dir} also holds some for {', '.join(others)}, which these settings do not deliver"
+    return said
+
+
+def _check_pseudonyms(settings: Settings) -> str:
+    from coretally.producers._pseudonyms import pseudonyms_of
+
+    pseudonyms_of(settings)
+    return "user names are replaced"
+
+
+def _check_registry(settings: Settings) -> str:
+    from coretally._kafka.topics import Topics
+    from coretally.schemas._columns import SCHEMA_TEXT
+    from coretally.sinks._registry import register
+
+    assert settings.sinks.registry
+    number = register(settings.sinks.registry, Topics(settings.kafka.prefix).confluent, SCHEMA_TEXT)
+    return f"{settings.sinks.registry.url} has the schema as id {number}"
 
 
 def _check_slurm(settings: Settings, cluster: str) -> str:

@@ -122,7 +122,7 @@ def _read(cluster: "Cluster", topic: str, last: int | None, follow: bool) -> Ite
     else:
         yield reading.read_last(cluster, topic, ends, last)
     if follow:
-        consumer = cluster.consumer(f"{cluster.topics.prefix}.reader")
+        consumer = cluster.consumer(cluster.topics.reader_group)
         try:
             consumer.assign([TopicPartition(topic, *at) for at in ends.items()])
             while True:

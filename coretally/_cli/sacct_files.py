@@ -74,6 +74,7 @@ def import_sacct(
     config: ConfigOption = None,
 ) -> None:
     """Publish sacct's output to the raw topic of its cluster. A job that is already known is not billed again."""
+    from coretally.producers._pseudonyms import pseudonyms_of
     from coretally.producers._publisher import Publisher
     from coretally.streams._slurm.parse import missing_columns, parse
 
@@ -91,7 +92,12 @@ def import_sacct(
                 )
             parsed = parse(body, site)  # intake will find the same; this tells the user now
             if body.cluster:
-                poll = poll or Publisher(stack.enter_context(connected(settings, briefly=True)), site).poll()
+                poll = (
+                    poll
+                    or Publisher.direct(
+                        stack.enter_context(connected(settings, briefly=True)), site, pseudonyms_of(settings)
+                    ).poll()
+                )
                 poll.add(body)
             for row in parsed.unreadable:
                 source.set_aside(body, row.line, row.reason)

@@ -1,4 +1,4 @@
-"""`demo` and `init`."""
+"""`demo`, `simulate`, `init` and `pseudonym`."""
 
 import contextlib
 import tempfile
@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from coretally import _config, _logs
-from coretally._cli.common import ConfigOption, moment, require
+from coretally._cli.common import ConfigOption, connected, moment, require, start, start_stage
 from coretally._cli.inspect import print_report
 from coretally._cli.output import Format, printable, say
 from coretally._cli.workflow_output import WorkflowPrinter
@@ -46,6 +46,38 @@ def demo(
         say(f"Explore it with: coretally report --config {config} --by user,day (or `workflows`, or `tail`)")
     else:
         say("`coretally demo --keep FOLDER` keeps the data to explore, and `coretally init` starts on your own.")
+
+
+def simulate(
+    interval: Annotated[float, typer.Option(min=1, max=60, help="Seconds between polls.")] = 10,
+    config: ConfigOption = None,
+) -> None:
+    """Keep publishing made-up jobs of a Slurm cluster named `simulated`, for a site whose name starts with `demo-`."""
+    from coretally._demo import simulate as simulation
+    from coretally._kafka.stage import keep_running
+    from coretally.producers._pseudonyms import pseudonyms_of
+    from coretally.producers._publisher import Publisher
+
+    settings = start_stage(config, "simulate")
+    if not settings.site.startswith("demo-"):
+        raise SetupError(
+            f"made-up jobs are billed like real ones, so the site must be named demo-..., not {settings.site}"
+        )
+    stop, pseudonyms = stop_on_signals(insist=True), pseudonyms_of(settings)
+    with connected(settings, briefly=False) as cluster:
+        keep_running(
+            cluster, lambda: simulation.run(Publisher.direct(cluster, settings.site, pseudonyms), interval, stop), stop
+        )
+
+
+def pseudonym(users: Annotated[list[str], typer.Argument(metavar="USER...")], config: ConfigOption = None) -> None:
+    """Print the pseudonym under which this site publishes each user."""
+    from coretally.producers._pseudonyms import pseudonyms_of
+
+    if (pseudonyms := pseudonyms_of(start(config, "pseudonym"))) is None:
+        raise SetupError("the settings have no pseudonym_key_file, so names are published as they are")
+    for user in users:
+        print(pseudonyms.of(user), printable(user))
 
 
 def init(

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import structlog
 import typer
 
-from coretally._cli.common import ConfigOption, connected, moment, require, start
+from coretally._cli.common import ConfigOption, connected, moment, require, start, start_stage
 from coretally._config import config_file
-from coretally._errors import SetupError
+from coretally._errors import CoretallyError, SetupError
 from coretally._processes import stop_on_signals
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class SinkName(StrEnum):
     STORE = "store"
     BIGQUERY = "bigquery"
     GRATIA = "gratia"
+    REGISTRY = "registry"
 
 
 def up(config: ConfigOption = None) -> None:
@@ -54,6 +55,27 @@ def up(config: ConfigOption = None) -> None:
         raise SetupError(f"these stages stopped for good, and their messages say why: {', '.join(supervisor.given_up)}")
 
 
+def broker(
+    fetch: Annotated[bool, typer.Option("--fetch", help="Only fetch Kafka's jars, as when building an image.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run the local Kafka alone. It exits if Kafka does, and must then be started again."""
+    require("broker")
+    from coretally._broker.jars import class_path
+    from coretally._broker.server import LocalBroker
+
+    settings = start(config, "broker")
+    if fetch:
+        class_path(settings.broker)
+        return
+    stop = stop_on_signals()
+    with LocalBroker(settings.state_dir / "broker", settings.broker) as node:
+        log.info("ready", address=node.address, state_dir=str(settings.state_dir))
+        while not stop.wait(0.5):
+            if node.process and node.process.poll() is not None:
+                raise CoretallyError(f"Kafka has stopped; its logs are in {settings.state_dir / 'broker'}")
+
+
 def produce(
     once: Annotated[bool, typer.Option("--once", help="Catch up and exit, as from cron.")] = False,
     since: Annotated[
@@ -68,7 +90,7 @@ def produce(
 
     from coretally.producers import _run
 
-    settings = start(config, "produce")
+    settings = start_stage(config, "produce")
     if not settings.sources:
         raise SetupError("no source is configured; add a section for slurm, htcondor, tes, digits or cumulus")
     if since and not settings.slurm:
@@ -110,7 +132,7 @@ def intake(config: ConfigOption = None) -> None:
     """Parse the raw topics and key their rows by job or slot."""
     from coretally.streams import _intake
 
-    settings = start(config, "intake")
+    settings = start_stage(config, "intake")
     with connected(settings, briefly=False) as cluster:
         _intake.run(cluster, settings.state_dir, settings.rules.stored, stop_on_signals(insist=True))
 
@@ -120,15 +142,15 @@ def stream(config: ConfigOption = None) -> None:
     require("streams")
     from coretally.streams import _worker
 
-    settings = start(config, "stream")
+    settings = start_stage(config, "stream")
     with connected(settings, briefly=False) as cluster:
         _worker.run(cluster, settings.state_dir, stop_on_signals(insist=True))
 
 
 def sink(name: SinkName, config: ConfigOption = None) -> None:
-    """Deliver usage records to the store, BigQuery or Gratia."""
+    """Deliver usage records to the store, BigQuery or Gratia, or copy them in a Schema Registry's framing."""
     require(name)
-    settings = start(config, f"sink {name}")
+    settings = start_stage(config, f"sink-{name}")
     if name is not SinkName.STORE and name not in settings.sinks.names:
         raise SetupError(f"the settings have no [sinks.{name}] section")
     with connected(settings, briefly=False) as cluster:
@@ -140,6 +162,10 @@ def sink(name: SinkName, config: ConfigOption = None) -> None:
             from coretally.sinks._gratia import sink as gratia
 
             gratia.run(cluster, settings.sinks.gratia, settings.state_dir, stop_on_signals(insist=True))
+        elif name is SinkName.REGISTRY and settings.sinks.registry:
+            from coretally.sinks import _registry
+
+            _registry.run(cluster, settings.sinks.registry, stop_on_signals(insist=True))
         else:
             from coretally.sinks._store import sink as store
 

@@ -79,6 +79,7 @@ def import_startd(
 ) -> None:
     """Publish HTCondor's slot ads to the raw topic of their pool. Time that is already billed is not billed again."""
     from coretally.producers._htcondor.migration import require_migration
+    from coretally.producers._pseudonyms import pseudonyms_of
     from coretally.producers._publisher import Publisher
     from coretally.streams._pilots.parse import parse
 
@@ -92,8 +93,8 @@ def import_startd(
                 cluster = stack.enter_context(connected(settings, briefly=True))
                 _require_known(cluster, settings, site, source.name)
                 if source.name in settings.htcondor and settings.htcondor[source.name].await_migration:
-                    require_migration(cluster, site, source.name, SetupError)
-                publisher = Publisher(cluster, site)
+                    require_migration(cluster, site, source.name, None, once=True)
+                publisher = Publisher.direct(cluster, site, pseudonyms_of(settings))
                 stack.callback(publisher.flush)
             poll = publisher.poll(moment)
             for body in bodies:

@@ -166,6 +166,7 @@ def _meter(polls: Polls, settings: Settings, site: str | None, form: Format, wor
 
 
 def _import(polls: Polls, settings: Settings, site: str | None, kind: str, name: str) -> None:
+    from coretally.producers._pseudonyms import pseudonyms_of
     from coretally.producers._publisher import Publisher
     from coretally.streams._tracked import parse
 
@@ -178,7 +179,7 @@ def _import(polls: Polls, settings: Settings, site: str | None, kind: str, name:
                 if own and name not in own and not cluster.describe(cluster.topics.raw(site, name)):
                     # Under a mistyped name, its tasks would be billed again.
                     raise SetupError(f"--source: there is no source {name}; the settings have {', '.join(own)}")
-                publisher = Publisher(cluster, site)
+                publisher = Publisher.direct(cluster, site, pseudonyms_of(settings))
                 stack.callback(publisher.flush)
             for body in bodies:
                 _, unreadable = parse(body, moment * SECOND)  # intake will find the same; this tells the user now

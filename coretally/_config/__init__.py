@@ -1,4 +1,4 @@
-"""Settings: `coretally.toml`, overridden by `CORETALLY_*` variables. Secrets are named by file."""
+"""Settings: `coretally.toml`, overridden by `CORETALLY_*` variables."""
 
 import os
 import tomllib
@@ -9,17 +9,18 @@ import platformdirs
 from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from coretally._config.kafka import BrokerSettings, KafkaSettings
+from coretally._config.kafka import BrokerSettings, Connection, KafkaSettings
 from coretally._config.rules import RuleSettings
 from coretally._config.sinks import Sinks
 from coretally._config.sources import CumulusSettings, DigitsSettings, PoolSettings, SlurmSettings, TesSettings
-from coretally._config.values import Cluster, Name
+from coretally._config.values import Cluster, Name, Period
 from coretally._errors import SetupError
 from coretally.schemas._raw import source_of
 
 DEFAULT_FILE = Path("coretally.toml")
 FILE_VARIABLE = "CORETALLY_CONFIG"
 WATCHED_KINDS = ("tes", "digits", "cumulus")
+STAGES = ("intake", "stream", *(f"sink-{name}" for name in Sinks.model_fields))
 _SOURCE_KINDS = ("slurm", "htcondor", *WATCHED_KINDS)
 
 
@@ -30,10 +31,14 @@ class Settings(BaseSettings):
 
     version: Literal[1] = 1
     site: Name = "local"
+    subscriber: Name = "local"
     central: bool = True
     state_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("coretally"))
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"
+    spool_mb: int = Field(1000, ge=1)
+    heartbeat_interval: Period = 60
+    pseudonym_key_file: Path | None = None
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     broker: BrokerSettings = Field(default_factory=BrokerSettings)
     slurm: dict[Cluster, SlurmSettings] = {}
@@ -67,6 +72,14 @@ class Settings(BaseSettings):
         return [*map(source_of, self.slurm), *self.htcondor, *self.tes, *self.digits, *self.cumulus]
 
     @property
+    def central_stages(self) -> list[str]:
+        return ["intake", "stream", *(f"sink-{name}" for name in self.sinks.names)]
+
+    @property
+    def spools_dir(self) -> Path:
+        return self.state_dir / "spool"
+
+    @property
     def store_path(self) -> Path:
         return (self.sinks.store and self.sinks.store.path) or self.state_dir / "store.duckdb"
 
@@ -80,14 +93,7 @@ def config_file(given: Path | None = None) -> Path | None:
 
 def load(path: Path | None) -> Settings:
     """Relative paths in the settings start from the file's folder."""
-    values: dict[str, Any] = {}
-    try:
-        if path:
-            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise SetupError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    values = _toml_in(path) if path else {}
     if reserved := [key for key in values if key.startswith("_")]:
         raise SetupError(f"{path}: {reserved[0]}: no such setting")
     settings = validated(values, str(path or "the environment"))
@@ -95,14 +101,47 @@ def load(path: Path | None) -> Settings:
     return settings
 
 
+def login_file(settings: Settings, stage: str) -> Path | None:
+    return settings.kafka.logins_dir and settings.kafka.logins_dir / f"{stage}.toml"
+
+
+def of_stage(settings: Settings, stage: str) -> Settings:
+    """With the stage's own login in place of the settings' own, if stages have theirs."""
+    if (path := login_file(settings, stage)) is None:
+        return settings
+    if not path.exists():
+        raise SetupError(f"kafka.logins_dir has no {path.name}; make it with `coretally stage add {stage}`")
+    try:
+        login = Connection.model_validate(_toml_in(path).get("kafka"))
+    except ValidationError as error:
+        raise SetupError(f"wrong settings under [kafka] in {path}:{_problems(error)}") from None
+    if login.prefix != settings.kafka.prefix:
+        raise SetupError(f"{path} is for the prefix {login.prefix}, and not for {settings.kafka.prefix}")
+    _anchor_paths(login, path.parent)
+    return settings.model_copy(update={"kafka": settings.kafka.model_copy(update=dict(login))})
+
+
+def _toml_in(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SetupError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
 def validated(values: dict[str, Any], origin: str) -> Settings:
     try:
         return Settings(**values)
     except SettingsError as error:
         raise SetupError(f"a CORETALLY_ variable is wrong: {error}") from None
-    except ValidationError as error:  # its own text would repeat the values, which may be secret
-        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
-        raise SetupError(f"wrong settings in {origin} or a CORETALLY_ variable:{problems}") from None
+    except ValidationError as error:
+        raise SetupError(f"wrong settings in {origin} or a CORETALLY_ variable:{_problems(error)}") from None
+
+
+def _problems(error: ValidationError) -> str:
+    """Its own text would repeat the values, which may be secret."""
+    return "".join(f"\n  {_describe(problem)}" for problem in error.errors())
 
 
 def _describe(problem: Any) -> str:
@@ -110,7 +149,7 @@ def _describe(problem: Any) -> str:
     message = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
     if problem["type"] == "list_type":
         message = f"give a list: values in [ ], or for sections a header [[{where}]] for each"
-    if problem["type"] == "model_type":
+    if problem["type"] == "model_type" and problem["loc"]:
         message = f"give a section, and name each source in its header, as in [{problem['loc'][0]}.NAME]"
         message = message if problem["loc"][0] in _SOURCE_KINDS else "give a section"
     return f"{where}: " * bool(where) + message.removeprefix("Value error, ")

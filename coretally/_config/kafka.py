@@ -1,34 +1,81 @@
 """Settings for the way into Kafka, and for the local broker."""
 
+import ssl
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from coretally._config.values import Address, Name, Seconds, Section, secret_in
+from coretally._config.values import Address, Name, Seconds, Section, matching, secret_in
+from coretally._errors import SetupError
+
+Host = Annotated[
+    str, matching(r"[A-Za-z0-9.-]{1,253}|[0-9A-Fa-f:]{2,45}", "give a host's name or address, with no port")
+]
+Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class KafkaSettings(Section):
+class Connection(Section):
+    """Where the brokers are, and who this client is."""
+
     bootstrap_servers: Address | None = None
     prefix: Name = "coretally"
-    partitions: int = Field(8, ge=1, le=1000)
-    replication_factor: int | None = Field(None, ge=1)
-    session_timeout: Annotated[Seconds, Field(ge=1, le=300)] = 20
     tls: bool = False
+    ca: str | None = None
     ca_file: Path | None = None
+    certificate_file: Path | None = None
+    key_file: Path | None = None
     username: str | None = None
+    password: SecretStr | None = None
     password_file: Path | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if bool(self.username) != bool(self.password_file):
-            raise ValueError("set both username and password_file, or neither")
-        if self.ca_file and not self.tls:
-            raise ValueError("ca_file needs tls = true")
+        if self.password and self.password_file:
+            raise ValueError("set password or password_file, not both")
+        if bool(self.username) != bool(self.password or self.password_file):
+            raise ValueError("set both username and password_file (or password), or neither")
+        if self.ca and self.ca_file:
+            raise ValueError("set ca or ca_file, not both")
+        if (self.ca or self.ca_file or self.certificate_file) and not self.tls:
+            raise ValueError("ca, ca_file and certificate_file need tls = true")
+        if self.key_file and not self.certificate_file:
+            raise ValueError("key_file needs certificate_file")
         return self
 
-    def password(self) -> SecretStr | None:
-        return secret_in(self.password_file, "kafka.password_file") if self.password_file else None
+    def secret(self) -> SecretStr | None:
+        return secret_in(self.password_file, "kafka.password_file") if self.password_file else self.password
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        """Also the test of the certificates, of which librdkafka's errors name no setting."""
+        if not self.tls:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file, cadata=self.ca)
+        except (OSError, TypeError) as error:
+            where = f"kafka.ca_file: {self.ca_file}" if self.ca_file else "kafka.ca"
+            raise SetupError(f"{where} {_fault(error, 'holds no certificate in PEM')}") from None
+        try:
+            if self.certificate_file:
+                context.load_cert_chain(self.certificate_file, self.key_file, password="")
+        except OSError as error:
+            fault = _fault(error, "is not a certificate with its unencrypted key, in PEM")
+            both = f"{self.certificate_file}" + f" or {self.key_file}" * bool(self.key_file)
+            raise SetupError(f"kafka.certificate_file: {both} {fault}") from None
+        return context
+
+
+def _fault(error: Exception, otherwise: str) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "does not exist"
+    return "cannot be read" if isinstance(error, PermissionError | IsADirectoryError) else otherwise
+
+
+class KafkaSettings(Connection):
+    partitions: int = Field(8, ge=1, le=1000)
+    replication_factor: int | None = Field(None, ge=1)
+    session_timeout: Annotated[Seconds, Field(ge=1, le=300)] = 20
+    logins_dir: Path | None = None
 
 
 class BrokerSettings(Section):
@@ -36,3 +83,18 @@ class BrokerSettings(Section):
     maven_mirror: str | None = None
     jars_dir: Path | None = None
     java: Path | None = None
+    host: Host | None = None
+    bind: Host = "127.0.0.1"
+    scram_port: Port = 9093
+    certificate_port: Port = 9094
+    client_ca_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.host and (self.client_ca_file or self.bind != "127.0.0.1"):
+            raise ValueError("bind and client_ca_file need host, the name by which others reach this machine")
+        return self
+
+
+def address_of(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

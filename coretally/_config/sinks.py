@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from coretally._config.values import Address, Cluster, Moment, Name, Period, Section, SqlName, matching
+from coretally._config.values import Address, ApiUrl, Cluster, Moment, Name, Period, Section, SqlName, matching
 
 _PROJECT = r"[a-z0-9][a-z0-9.:-]*"
 
@@ -90,10 +90,24 @@ class GratiaSettings(Section):
         return self
 
 
+class RegistrySettings(Section):
+    url: ApiUrl
+    ca_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.username) != bool(self.password_file):
+            raise ValueError("set both username and password_file, or neither")
+        return self
+
+
 class Sinks(Section):
     store: StoreSettings | None = None
     bigquery: BigQuerySettings | None = None
     gratia: GratiaSettings | None = None
+    registry: RegistrySettings | None = None
 
     @property
     def names(self) -> list[str]:

@@ -5,7 +5,16 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
 
 from coretally._errors import SetupError
 from coretally.schemas._raw import CLUSTER_PATTERN, NAME_PATTERN
@@ -54,6 +63,13 @@ ApiUrl = Annotated[
     AfterValidator(lambda url: url.rstrip("/")),
 ]
 Moment = Annotated[datetime, BeforeValidator(utc_moment)]
+
+
+def checked(kind: Any, given: str, flag: str) -> str:
+    try:
+        return str(TypeAdapter(kind).validate_python(given))
+    except ValidationError as error:
+        raise SetupError(f"{flag}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
 
 
 def secret_in(path: Path, setting: str) -> SecretStr:

@@ -77,11 +77,11 @@ def run(
         cluster = Cluster(settings.kafka, broker.address)
         say("Three sites report a week of Slurm jobs, some late, some twice, and one row damaged...")
         for site, runs in sites.items():
-            _report(Publisher(cluster, site), runs, damaged=site == "river")
+            _report(Publisher.direct(cluster, site), runs, damaged=site == "river")
         say("An HTCondor pool reports pilots that split, vanish and return, and its collector is down at times...")
-        _report_pool(Publisher(cluster, "grid"), pilots, first_day)
+        _report_pool(Publisher.direct(cluster, "grid"), pilots, first_day)
         say("A laboratory has a Cromwell run on TES, an array, a DIGITS model and a ParaView flow under way...")
-        lab, now = Publisher(cluster, workflows.SITE), int(time.time())
+        lab, now = Publisher.direct(cluster, workflows.SITE), int(time.time())
         for body in workflows.polls(now):
             lab.publish([body], now)
         deadline = time.monotonic() + _PATIENCE_SECONDS

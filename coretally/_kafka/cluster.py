@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -16,11 +18,18 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from coretally._config.kafka import KafkaSettings
-from coretally._errors import SetupError, TransientError
+from coretally._errors import DeniedError, SetupError, TransientError
 from coretally._kafka.topics import Topics
 
 T = TypeVar("T")
@@ -38,11 +47,13 @@ class Cluster:
     def __init__(self, settings: KafkaSettings, address: str) -> None:
         self.settings, self.address = settings, address
         self.topics = Topics(settings.prefix)
+        self.servers = [server.strip() for server in address.split(",")]
+        self.protocol = ("SASL_" if settings.username else "") + ("SSL" if settings.tls else "PLAINTEXT")
         self._last_error: KafkaError | None = None
         self._common: dict[str, Any] = {
             "bootstrap.servers": address,
             "client.id": "coretally",
-            "security.protocol": ("SASL_" if settings.username else "") + ("SSL" if settings.tls else "PLAINTEXT"),
+            "security.protocol": self.protocol,
             "retry.backoff.ms": 10,
             "reconnect.backoff.max.ms": 2000,
             "enable.metrics.push": False,
@@ -50,11 +61,15 @@ class Cluster:
             "log_level": 2,  # anything milder also reaches error_cb or the caller
             "error_cb": self._note_error,
         }
-        if settings.ca_file:
-            if not settings.ca_file.is_file():
-                raise SetupError(f"kafka.ca_file: {settings.ca_file} does not exist")
-            self._common["ssl.ca.location"] = str(settings.ca_file)
-        if password := settings.password():
+        if settings.tls_context():
+            files = {
+                "ssl.ca.pem": settings.ca,
+                "ssl.ca.location": settings.ca_file,
+                "ssl.certificate.location": settings.certificate_file,
+                "ssl.key.location": settings.key_file or settings.certificate_file,
+            }
+            self._common |= {name: str(value) for name, value in files.items() if value}
+        if password := settings.secret():
             self._common |= {
                 "sasl.mechanism": "SCRAM-SHA-512",
                 "sasl.username": settings.username,
@@ -72,6 +87,9 @@ class Cluster:
         text = failure.str() if isinstance(failure, KafkaError) else str(failure)
         cause, self._last_error = self._last_error, None
         return f"Kafka at {self.address}: {text}" + (f" ({cause.str()})" if cause else "")
+
+    def cause_of(self, error: Exception) -> str:
+        return self.explain(error) if isinstance(error, KafkaException) else str(error)
 
     def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
         return Producer(
@@ -125,15 +143,34 @@ class Cluster:
             raise TransientError(self.explain(error)) from error
 
     def describe(self, topic: str) -> TopicInfo | None:
-        [reply] = self.admin.describe_topics(TopicCollection([topic]), request_timeout=_CONNECT_SECONDS).values()
-        try:
-            found = reply.result()
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                return None
-            self.admin.poll(0)
-            raise TransientError(self.explain(error)) from error
-        return TopicInfo(str(found.topic_id), len(found.partitions))
+        return self.describe_all([topic]).get(topic)
+
+    def describe_all(self, topics: Iterable[str]) -> dict[str, TopicInfo]:
+        """Those that exist."""
+        names, existing = list(topics), {}
+        replies = self.admin.describe_topics(TopicCollection(names), request_timeout=_CONNECT_SECONDS) if names else {}
+        for topic, reply in replies.items():
+            try:
+                found = reply.result()
+                existing[topic] = TopicInfo(str(found.topic_id), len(found.partitions))
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise self.denied(f"use {topic}") from error
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    self.admin.poll(0)
+                    raise TransientError(self.explain(error)) from error
+        return existing
+
+    def denied(self, action: str) -> DeniedError:
+        return DeniedError(
+            f"Kafka at {self.address} does not allow {self.settings.username or 'this client'} to {action}"
+        )
+
+    def _may_not_create(self, topic: str) -> DeniedError:
+        remedy = "`coretally stage add`"
+        if re.match(self.topics.raw_pattern, topic):
+            remedy = "`coretally site add {} --source {}`".format(*self.topics.site_and_source(topic))
+        return self.denied(f"create {topic}, which is missing. The centre's administrator makes it with {remedy}")
 
     def ensure_topic(self, topic: str, partitions: int, config: Mapping[str, str]) -> TopicInfo:
         """Create the topic unless it exists. An existing topic is left as it is."""
@@ -141,16 +178,38 @@ class Cluster:
             return info
         brokers = len(self.admin.list_topics(timeout=REQUEST_SECONDS).brokers)
         replicas = self.settings.replication_factor or min(3, brokers)
-        safety = {"min.insync.replicas": str(max(1, replicas - 1)), "unclean.leader.election.enable": "false"}
+        in_sync = replicas if replicas <= 2 else replicas - 1
+        safety = {"min.insync.replicas": str(in_sync), "unclean.leader.election.enable": "false"}
+        if replicas == 1:  # Kafka acknowledges before it syncs, and relies on replicas
+            safety["flush.messages"] = "1"
         [reply] = self.admin.create_topics(
             [NewTopic(topic, partitions, replicas, config={**safety, **config})]
         ).values()
         try:
             reply.result()
         except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise self._may_not_create(topic) from error
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise TransientError(f"cannot create {topic}: {self.explain(error)}") from error
-        return self._soon(lambda: self.describe(topic), f"{topic} was created but has not appeared")
+        return self.soon(lambda: self.describe(topic), f"{topic} was created but has not appeared")
+
+    def configure_topic(self, topic: str, config: Mapping[str, str]) -> None:
+        changes = [ConfigEntry(*item, incremental_operation=AlterConfigOpType.SET) for item in config.items()]
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=changes)
+        self.admin.incremental_alter_configs([resource], request_timeout=REQUEST_SECONDS)[resource].result()
+
+    def configs_of(self, topics: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Leaves out those whose settings this client may not see."""
+        resources, configs = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics], {}
+        replies = self.admin.describe_configs(resources, request_timeout=REQUEST_SECONDS) if resources else {}
+        for resource, reply in replies.items():
+            try:
+                configs[resource.name] = {name: entry.value for name, entry in reply.result().items()}
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise
+        return configs
 
     def require_rights(self, topic: str, *operations: str) -> None:
         """Raise unless this client may do these things to the topic, or may create it if it is missing."""
@@ -162,9 +221,11 @@ class Cluster:
             [reply] = self.admin.describe_topics(TopicCollection([topic]), include_authorized_operations=True).values()
             allowed = reply.result().authorized_operations
         except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise self._may_not_create(topic) from error
             raise SetupError(f"{topic}: {self.explain(error)}") from error
         if lacking := set(operations) - {operation.name for operation in allowed}:
-            raise SetupError(f"the broker does not allow {' or '.join(sorted(lacking))} on {topic}")
+            raise self.denied(f"{' or '.join(sorted(lacking)).lower()} {topic}")
 
     def start_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
@@ -174,21 +235,34 @@ class Cluster:
         level = IsolationLevel.READ_COMMITTED if settled else IsolationLevel.READ_UNCOMMITTED
         return self._offsets(topic, partitions, OffsetSpec.latest(), level)
 
+    def group_offsets(
+        self, group: str, topic: str, partitions: Iterable[int], *, stable: bool = False
+    ) -> dict[int, int]:
+        """Those that the group has committed. With `stable`, once no transaction is about to change them."""
+        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
+        [reply] = self.admin.list_consumer_group_offsets(
+            [asked], require_stable=stable, request_timeout=REQUEST_SECONDS
+        ).values()
+        return {at.partition: at.offset for at in reply.result().topic_partitions if at.offset >= 0}
+
     def _offsets(self, topic: str, partitions: Iterable[int], spec: Any, level: IsolationLevel) -> dict[int, int]:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
 
         def ask() -> dict[int, int] | None:
             replies = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_SECONDS)
             try:
-                return {at.partition: reply.result().offset for at, reply in replies.items()}
+                found = {at.partition: reply.result().offset for at, reply in replies.items()}
+                # When the connection is lost, librdkafka can answer -1001 with no error.
+                return found if all(offset >= 0 for offset in found.values()) else None
             except KafkaException as error:
                 self._note_error(error.args[0])  # a partition that is new or moving fails in many ways
                 self.admin.list_topics(topic, REQUEST_SECONDS)  # or a stale leader epoch is sent for ever
                 return None
 
-        return self._soon(ask, f"cannot learn the offsets of {topic}")
+        return self.soon(ask, f"cannot learn the offsets of {topic}")
 
-    def _soon(self, attempt: Callable[[], T | None], failure: str) -> T:
+    def soon(self, attempt: Callable[[], T | None], failure: str) -> T:
+        """The first answer that is not None."""
         deadline = time.monotonic() + REQUEST_SECONDS
         while (result := attempt()) is None:
             if time.monotonic() > deadline:

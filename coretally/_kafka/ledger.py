@@ -65,38 +65,55 @@ def store_generation(cluster: Cluster, writer: AckedWriter, generation: Generati
 
 def open_ledger(cluster: Cluster) -> Ledger:
     """Create whatever central topic is missing. Safe to call from many stages at once."""
-    names = cluster.topics
-    usage = cluster.ensure_topic(names.usage, cluster.settings.partitions, topics.FOREVER)
-    cluster.ensure_topic(names.rejects, 1, topics.FOREVER)
-    cluster.ensure_topic(names.lifecycle, usage.partitions, topics.FOREVER)
-    cluster.ensure_topic(names.workflows, 1, topics.COUNTS)
-    cluster.ensure_topic(names.schemas, 1, topics.COMPACTED)
-    cluster.ensure_topic(names.generations, 1, topics.COMPACTED)
-    writer = AckedWriter(cluster)
-    if FINGERPRINT not in published_schemas(cluster):
-        writer.write(names.schemas, SCHEMA_TEXT.encode(), FINGERPRINT.encode())
+    names, settings = cluster.topics, cluster.settings
     if (generation := live_generation(cluster)) is None:
-        generation = Generation(format=1, number=1, partitions=usage.partitions, rules=RulesInForce())
+        partitions = cluster.ensure_topic(names.usage, settings.partitions, topics.FOREVER).partitions
+        generation = Generation(format=1, number=1, partitions=partitions, rules=RulesInForce())
+        cluster.ensure_topic(names.generations, 1, topics.COMPACTED)
+        publish_schema(cluster)
+        writer = AckedWriter(cluster)
         store_generation(cluster, writer, generation)
         writer.write(names.generations, b"1", _LIVE)
-    writer.flush()
+        writer.flush()
+    require_same_partitions(cluster, generation)
+    shapes = names.central(generation.number, generation.partitions)
+    existing = cluster.describe_all(shapes)
+    found = {topic: _shaped(cluster, topic, shape, existing.get(topic)) for topic, shape in shapes.items()}
+    internal = (names.of_generation(generation.number, n) for n in ("observations", "changelog", "counts", "meter"))
+    return Ledger(generation, found[names.usage], *internal)
 
-    observations, changelog, counts, group = (
-        names.of_generation(generation.number, name) for name in ("observations", "changelog", "counts", "meter")
-    )
-    cluster.ensure_topic(counts, 1, topics.COUNTS)
-    for topic, config in (
-        (observations, topics.FOREVER),
-        (changelog, topics.CHANGELOG),
-        (names.usage, topics.FOREVER),
-    ):
-        found = cluster.ensure_topic(topic, generation.partitions, config).partitions
-        if found != generation.partitions:
-            raise SetupError(
-                f"{topic} has {found} partitions but the ledger was made with {generation.partitions}; "
-                "going on would part records from their state and bill them again"
-            )
-    return Ledger(generation, usage, observations, changelog, counts, group)
+
+def open_sink_topic(cluster: Cluster, ledger: Ledger, sink: str) -> None:
+    if own := cluster.topics.of_sinks(ledger.generation.partitions).get(sink):
+        _shaped(cluster, *own, None)
+
+
+def require_same_partitions(cluster: Cluster, generation: Generation) -> None:
+    settings = cluster.settings
+    if "partitions" in settings.model_fields_set and settings.partitions != generation.partitions:
+        raise SetupError(
+            f"kafka.partitions is {settings.partitions} but the ledger was made with {generation.partitions}. It "
+            "cannot change, because that would part records from their state; set it back"
+        )
+
+
+def _shaped(cluster: Cluster, topic: str, shape: topics.Shape, info: TopicInfo | None) -> TopicInfo:
+    info = info or cluster.ensure_topic(topic, *shape)
+    if info.partitions != shape.partitions:
+        raise SetupError(
+            f"{topic} has {info.partitions} partitions but the ledger was made with {shape.partitions}; "
+            "going on would part records from their state and bill them again"
+        )
+    return info
+
+
+def publish_schema(cluster: Cluster) -> None:
+    """Before a record is written with it."""
+    cluster.ensure_topic(cluster.topics.schemas, 1, topics.COMPACTED)
+    if FINGERPRINT not in published_schemas(cluster):
+        writer = AckedWriter(cluster)
+        writer.write(cluster.topics.schemas, SCHEMA_TEXT.encode(), FINGERPRINT.encode())
+        writer.flush()
 
 
 def published_schemas(cluster: Cluster) -> dict[str, str]:

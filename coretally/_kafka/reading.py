@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from coretally import _pulse
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 
@@ -13,16 +14,17 @@ _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 
 def take(consumer: Consumer, most: int, wait_seconds: float) -> list[Message]:
     """The next messages. Input that expired before it was read stops the stage instead of being skipped."""
+    _pulse.beat()
     messages = []
     for message in consumer.consume(most, wait_seconds):
         if (error := message.error()) is None:
             messages.append(message)
-        elif not (message.topic() or "").startswith("^"):  # a pattern may match no topic yet
-            raise _failure(message, error)
+        else:
+            raise failure_of(message, error)
     return messages
 
 
-def _failure(message: Message, error: KafkaError) -> Exception:
+def failure_of(message: Message, error: KafkaError) -> Exception:
     if error.code() in _GONE:
         return SetupError(
             f"the next message of {message.topic()} partition {message.partition()} is no longer in Kafka "
@@ -45,7 +47,7 @@ def read_range(
     if not waiting:
         return
     options = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
-    consumer = cluster.consumer(f"{cluster.topics.prefix}.reader", options)
+    consumer = cluster.consumer(cluster.topics.reader_group, options)
     try:
         consumer.list_topics(topic, REQUEST_SECONDS)  # spares the half second before librdkafka asks by itself
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in waiting])
@@ -56,12 +58,13 @@ def read_range(
                 _, partition, offset = position_of(message)
                 error = message.error()
                 if error and error.code() != KafkaError._PARTITION_EOF:
-                    raise _failure(message, error)
+                    raise failure_of(message, error)
                 if offset >= ends[partition]:
                     waiting.discard(partition)
                 elif not error:
                     batch.append(message)
             if batch:
+                _pulse.beat()
                 yield batch
                 deadline = time.monotonic() + 4 * REQUEST_SECONDS
             elif waiting and time.monotonic() > deadline:

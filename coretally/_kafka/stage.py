@@ -18,18 +18,20 @@ _LONGEST_WAIT_SECONDS = 60
 class Backoff:
     """Waits that double after each failure, and start small again once things have gone well for a while."""
 
-    def __init__(self) -> None:
-        self._wait, self._resumed = 0.25, 0.0
+    def __init__(self, longest: float = _LONGEST_WAIT_SECONDS) -> None:
+        self._wait, self._resumed, self._longest = 0.25, 0.0, longest
 
     def after_failure(self) -> float:
         now = time.monotonic()
         steady = now - self._resumed > _LONGEST_WAIT_SECONDS
-        self._wait = 0.5 if steady else min(2 * self._wait, _LONGEST_WAIT_SECONDS)
+        self._wait = 0.5 if steady else min(2 * self._wait, self._longest)
         self._resumed = now + self._wait
         return self._wait
 
 
-def keep_running(cluster: Cluster, work: Callable[[], None], stop: threading.Event) -> None:
+def keep_running(
+    cluster: Cluster, work: Callable[[], None], stop: threading.Event, failed: Callable[[str], None] | None = None
+) -> None:
     """Call `work` until it returns. Each call must start afresh from what is stored."""
     backoff = Backoff()
     while not stop.is_set():
@@ -37,7 +39,8 @@ def keep_running(cluster: Cluster, work: Callable[[], None], stop: threading.Eve
             work()
             return
         except (KafkaException, TransientError) as error:
-            cause = cluster.explain(error) if isinstance(error, KafkaException) else str(error)
-            wait = backoff.after_failure()
+            cause, wait = cluster.cause_of(error), backoff.after_failure()
+            if failed:
+                failed(cause)
             log.warning("starting again after a failure", cause=cause, wait_seconds=wait)
             stop.wait(wait)

@@ -1,24 +1,44 @@
 """The names of a deployment's topics and groups, and the settings that each topic needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-RAW = FOREVER | {"message.timestamp.type": "LogAppendTime"}  # caps a poll's time
 COMPACTED = {"cleanup.policy": "compact"}
 TOMBSTONE_SECONDS = 7 * 86400
 CHANGELOG = COMPACTED | {"delete.retention.ms": str(TOMBSTONE_SECONDS * 1000), "segment.bytes": str(64 << 20)}
-COUNTS = COMPACTED | {
-    "segment.ms": "3600000",
-    "segment.bytes": str(4 << 20),
-}  # compacted soon, so quick to read
+COUNTS = COMPACTED | {"segment.ms": "3600000", "segment.bytes": str(4 << 20)}  # compacted soon, so quick to read
+FROM_A_SITE = {
+    "message.timestamp.type": "LogAppendTime",  # caps a poll's time, and shows a wrong clock
+    "compression.type": "uncompressed",  # so that the size limit holds for what a reader has to unpack
+    "max.message.bytes": str(1 << 20),
+}
+RAW = FOREVER | FROM_A_SITE
+HEARTBEATS = (
+    COUNTS | FROM_A_SITE | {"cleanup.policy": "compact,delete", "retention.ms": "-1", "retention.bytes": str(16 << 20)}
+)
+
+
+class Shape(NamedTuple):
+    partitions: int
+    config: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Topics:
     prefix: str
 
+    def of_site(self, site: str = "") -> str:
+        """Starts all of a site's topics, or every site's. No name holds a dot, so `uni.` is not part of `uni-west.`."""
+        return f"{self.prefix}.raw." + f"{site}." * bool(site)
+
     def raw(self, site: str, source: str) -> str:
-        return f"{self.prefix}.raw.{site}.{source}"
+        return self.of_site(site) + source
+
+    def heartbeats(self, site: str) -> str:
+        """No source can have this name."""
+        return self.of_site(site) + "_heartbeats"
 
     @property
     def raw_pattern(self) -> str:
@@ -31,6 +51,10 @@ class Topics:
     @property
     def usage(self) -> str:
         return f"{self.prefix}.usage"
+
+    @property
+    def confluent(self) -> str:
+        return f"{self.prefix}.usage-confluent"
 
     @property
     def lifecycle(self) -> str:
@@ -53,12 +77,43 @@ class Topics:
         return f"{self.prefix}.generations"
 
     @property
+    def members(self) -> str:
+        return f"{self.prefix}.members"
+
+    @property
     def gratia(self) -> str:
         return f"{self.prefix}.gratia"
+
+    @property
+    def reader_group(self) -> str:
+        """Named by readers that join no group and commit nothing."""
+        return f"{self.prefix}.reader"
 
     def sink_group(self, name: str) -> str:
         return f"{self.prefix}.sink.{name}"
 
+    def subscriber_groups(self, subscriber: str) -> str:
+        return f"{self.prefix}.subscriber.{subscriber}."
+
     def of_generation(self, generation: int, name: str) -> str:
         """An internal topic, group, transactional id or state folder."""
         return f"{self.prefix}.g{generation}.{name}"
+
+    def central(self, generation: int, partitions: int) -> dict[str, Shape]:
+        """The topics that every centre has."""
+        return {
+            self.usage: Shape(partitions, FOREVER),
+            self.lifecycle: Shape(partitions, FOREVER),
+            self.workflows: Shape(1, COUNTS),
+            self.rejects: Shape(1, FOREVER),
+            self.schemas: Shape(1, COMPACTED),
+            self.generations: Shape(1, COMPACTED),
+            self.members: Shape(1, FOREVER),
+            self.of_generation(generation, "observations"): Shape(partitions, FOREVER),
+            self.of_generation(generation, "changelog"): Shape(partitions, CHANGELOG),
+            self.of_generation(generation, "counts"): Shape(1, COUNTS),
+        }
+
+    def of_sinks(self, partitions: int) -> dict[str, tuple[str, Shape]]:
+        """The sinks that have a topic of their own."""
+        return {"gratia": (self.gratia, Shape(1, FOREVER)), "registry": (self.confluent, Shape(partitions, FOREVER))}

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
-from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, Message, TopicPartition, murmur2
+from confluent_kafka import OFFSET_BEGINNING, Message, murmur2
 
 from coretally._errors import SetupError
-from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import live_generation
 from coretally._kafka.reading import read_range
 from coretally.schemas._lifecycle import Event, Workflow
@@ -69,15 +69,8 @@ class Backlog:
 
     def is_done(self) -> bool:
         """Offsets alone cannot tell, because transaction markers take some up."""
-        asked = ConsumerGroupTopicPartitions(
-            self._group, [TopicPartition(self._topic, number) for number in self._ends]
-        )
-        [reply] = self._cluster.admin.list_consumer_group_offsets(
-            [asked], require_stable=True, request_timeout=REQUEST_SECONDS
-        ).values()
-        starts = {
-            at.partition: at.offset if at.offset >= 0 else OFFSET_BEGINNING for at in reply.result().topic_partitions
-        }
+        committed = self._cluster.group_offsets(self._group, self._topic, self._ends, stable=True)
+        starts = dict.fromkeys(self._ends, OFFSET_BEGINNING) | committed
         settled = self._cluster.end_offsets(self._topic, self._ends, settled=True)
         if any(settled[number] < end for number, end in self._ends.items()):
             return False

@@ -3,8 +3,9 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -21,11 +22,12 @@ def send(
     key: bytes | None = None,
     partition: int = -1,
     on_delivery: Callable[[KafkaError | None, Message], None] | None = None,
+    headers: dict[str, Any] | None = None,
 ) -> None:
     """Queue a message, waiting while the producer's queue is full. By default the key picks the partition."""
     while True:
         try:
-            return producer.produce(topic, value, key, partition, on_delivery)
+            return producer.produce(topic, value, key, partition, on_delivery, headers=headers)
         except BufferError:
             producer.poll(0.05)
 
@@ -33,27 +35,28 @@ def send(
 class AckedWriter:
     """Messages keep their order, and `flush` returns only when the broker holds every one."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._producer = cluster.producer()
+    def __init__(self, cluster: Cluster, options: Mapping[str, Any] | None = None) -> None:
+        self._cluster, self._options = cluster, options
+        self._producer = cluster.producer(options)
         self._failure: KafkaError | None = None
         self._topics: set[str] = set()
 
-    def write(self, topic: str, value: bytes, key: bytes | None = None) -> None:
+    def write(self, topic: str, value: bytes, key: bytes | None = None, partition: int = -1) -> None:
         if topic not in self._topics:  # spares the second before librdkafka asks by itself
             with contextlib.suppress(KafkaException):
                 self._producer.list_topics(topic, 1)
             self._topics.add(topic)
-        send(self._producer, topic, value, key, on_delivery=self._delivered)
+        send(self._producer, topic, value, key, partition, self._delivered)
         self._producer.poll(0)
         if self._failure:
             self.flush()
 
-    def flush(self) -> None:
+    def flush(self, give_up: threading.Event | None = None) -> None:
         while self._producer.flush(0.2):  # short waits let Ctrl-C through; each message has its own time-out
-            pass
+            if give_up and give_up.is_set():
+                self._producer.purge()  # which fails them
         if failure := self._failure:
-            self._failure, self._producer = None, self._cluster.producer()  # the old one may be unusable
+            self._failure, self._producer = None, self._cluster.producer(self._options)  # the old one may be unusable
             raise TransientError(self._cluster.explain(f"a message was not acknowledged: {failure.str()}"))
 
     def _delivered(self, error: KafkaError | None, _: Message) -> None:

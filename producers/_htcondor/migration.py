@@ -1,8 +1,12 @@
 """Put osgpilot_meter's state in a pool's raw topic: once, and before any ad."""
 
+import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
-from coretally._errors import BadDataError, CoretallyError, SetupError
+from confluent_kafka import KafkaException
+
+from coretally._errors import BadDataError, SetupError, TransientError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.reading import read_all
 from coretally.producers._publisher import Publisher
@@ -34,18 +38,28 @@ def history_of(kafka: Cluster, topic: str) -> History:
     return History()
 
 
-def require_migration(kafka: Cluster, site: str, pool: str, error: type[CoretallyError]) -> None:
-    if history_of(kafka, kafka.topics.raw(site, pool)).migration is None:
-        raise error(
+def require_migration(kafka: Cluster, site: str, pool: str, folder: Path | None, *, once: bool) -> None:
+    """A note in `folder` lets the producer start while the broker cannot be asked."""
+    try:
+        history = history_of(kafka, kafka.topics.raw(site, pool))
+    except (TransientError, KafkaException):
+        if folder and (folder / "migrated").exists():
+            return
+        raise
+    if history.migration is None:
+        raise (SetupError if once else TransientError)(
             f"the pool {pool} takes no ads until `coretally migrate osgpilot DATA_DB` has been run, or its pilots "
             "would be billed again. With no old database, replace await_migration by `since`"
         )
+    if folder:
+        with contextlib.suppress(OSError):
+            (folder / "migrated").touch()
 
 
 def migrate(kafka: Cluster, site: str, bodies: list[OsgPilotState]) -> bool:
     """False if this very state has been published before."""
-    publisher, pool = Publisher(kafka, site), bodies[0].source
-    history = history_of(kafka, publisher.topic_of(pool)[0])
+    publisher, pool = Publisher.direct(kafka, site), bodies[0].source
+    history = history_of(kafka, kafka.topics.raw(site, pool))
     if history.has_ads:
         raise SetupError(
             f"the pool {pool} has been polled already, so its pilots are billed from their starts and taking over "

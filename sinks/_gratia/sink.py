@@ -15,6 +15,7 @@ import msgspec
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 
+from coretally import _pulse
 from coretally._config.sinks import GratiaSettings
 from coretally._disk import try_lock
 from coretally._errors import SetupError, TransientError
@@ -95,6 +96,7 @@ class _Sink:
     def run(self) -> None:
         self._deliver()
         while not self._stop.is_set():
+            _pulse.beat()
             self._ledger.catch_up()
             if self._index.must_reread():
                 self._commit(Page(rewound=True))

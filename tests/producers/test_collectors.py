@@ -104,7 +104,7 @@ def test_a_large_poll_is_cut_between_startds_and_holds_only_listed_attributes(de
     draw.shuffle(ads)
     snapshot = Snapshot(StartdAds(source="pool", file=None, answered=["cm"], silent=[]), Selection())
     snapshot.add(0, enumerate(ads, 1))
-    poll = Publisher(deployment.cluster, "uni").poll(T0 + 100)
+    poll = Publisher.direct(deployment.cluster, "uni").poll(T0 + 100)
     for body in snapshot.bodies():
         poll.add(body)
     poll.finish()

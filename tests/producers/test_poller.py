@@ -53,7 +53,7 @@ class Site:
         tools = SlurmTools("hpc", settings, threading.Event())
         tools.prepare()
         with Cursor(self.deployment.folder / "cursor.sqlite") as cursor:
-            publisher = Publisher(self.deployment.cluster, "uni")
+            publisher = Publisher.direct(self.deployment.cluster, "uni")
             yield Poller("hpc", settings, tools, cursor, publisher, self.reports.append, lambda: self.now)
 
     def poll(self, after=0):
@@ -148,9 +148,9 @@ def test_the_cursor_waits_for_the_broker_s_acknowledgement(site):
     site.slurm.add(ended(1, T0 + 500))
     with pytest.MonkeyPatch.context() as patch:
         make = site.deployment.cluster.producer
-        patch.setattr(site.deployment.cluster, "producer", lambda: make({"message.timeout.ms": 300, "linger.ms": 0}))
+        patch.setattr(site.deployment.cluster, "producer", lambda _: make({"message.timeout.ms": 300, "linger.ms": 0}))
         write = AckedWriter.write
-        patch.setattr(AckedWriter, "write", lambda self, topic, value: write(self, topic + "-unreachable", value))
+        patch.setattr(AckedWriter, "write", lambda self, topic, value, **_: write(self, topic + "-unreachable", value))
         with pytest.raises(TransientError, match="not acknowledged"):
             site.poll(after=HOUR)
     assert site.poll(after=HOUR) == ["1"]
@@ -259,7 +259,7 @@ def test_a_chunk_that_does_not_compress_is_split_to_fit(deployment):
     body = body_of(sacct(job(0, Comment="")))
     body.rows = [("hpc", str(n), *body.rows[0][2:-1], os.urandom(30_000).hex()) for n in range(80)]
     body.lines = list(range(80))
-    poll = Publisher(deployment.cluster, "uni").poll()
+    poll = Publisher.direct(deployment.cluster, "uni").poll()
     poll.add(body)
     poll.finish()
     chunks = [decode_chunk(message.value()) for message in deployment.messages(deployment.topics.raw("uni", "hpc"))]
@@ -296,7 +296,7 @@ def test_a_backfill_shows_a_progress_bar_on_a_terminal(deployment, slurm):
 
 def test_the_queue_is_published_as_it_changes_and_its_failure_stops_no_charge(deployment, slurm, cli):
     tools = SlurmTools("hpc", SlurmSettings(bin_dir=slurm.bin_dir), threading.Event())
-    watcher = QueueWatcher("hpc", tools, Publisher(deployment.cluster, "uni"))
+    watcher = QueueWatcher("hpc", tools, Publisher.direct(deployment.cluster, "uni"))
     odd = queued(2, name="a|b\nc")
     for queue in ([queued(1), odd], [queued(1) | {"StartTime": "99"}, odd], None, [queued(1, start=5), odd]):
         slurm.set(queue=queue)

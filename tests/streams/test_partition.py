@@ -16,7 +16,7 @@ from coretally._kafka.topics import TOMBSTONE_SECONDS
 from coretally.streams._batch import BATCH
 from coretally.streams._faust import Fetched
 from coretally.streams._partition import RETIRED_KEY, Partition
-from coretally.streams._routing import route
+from coretally.streams._routing import Arrival, route
 from coretally.streams._table import Checkpoint, Overlay, Store
 from coretally.streams._workflows.tally import Tally
 from coretally.streams._workflows.unit import Unit
@@ -41,7 +41,7 @@ class Rig:
         """One message of observations for each job."""
         for number in jobs:
             offset = len(self.input)
-            [(_, value)] = route(TOPIC, offset, T0, chunk(job(number)), 1)
+            [(_, value)] = route(Arrival(TOPIC, offset, T0, chunk(job(number)), 1)).shares
             self.deployment.write(self.ledger.observations, value)
             self.input.append(Fetched(0, offset, value, offset - 1, True))
         return self.input[-len(jobs) :]

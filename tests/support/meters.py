@@ -7,7 +7,7 @@ from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.schemas._rules import Rules
 from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
-from coretally.streams._routing import route
+from coretally.streams._routing import Arrival, route
 from coretally.streams._state import MemoryTable
 from coretally.streams._workflows.rollup import Rollup, partition_key
 from coretally.streams._workflows.unit import event_of
@@ -20,11 +20,12 @@ class Meters:
         self.tables, self.topic, self.now = [MemoryTable() for _ in range(partitions)], topic, now
         self.meter = Meter(1, rules or Rules(), finish)
         self.records, self.rejects, self.progress, self.offset = [], [], {}, 0
-        self.units, self.workflows = [], {}
+        self.units, self.workflows, self.reports_for = [], {}, None
 
     def feed(self, *messages):
         for message in messages:
-            for partition, value in route(self.topic, self.offset, self.now, message, len(self.tables)):
+            arrival = Arrival(self.topic, self.offset, self.now, message, len(self.tables), "", self.reports_for)
+            for partition, value in route(arrival).shares:
                 assert len(value) <= MESSAGE_LIMIT_BYTES
                 if out := self.meter.apply(self.tables[partition], BATCH.unpack(value)):
                     self.records += out.records

@@ -8,6 +8,7 @@ from coretally._config import validated
 from coretally._tes.files import Reader
 from coretally.producers._changes import Changes
 from coretally.producers._memory import Memory
+from coretally.producers._outlet import Destination
 from coretally.producers._watchers import watcher_of
 from coretally.schemas._raw import TesTasks
 from coretally.streams._routing import RawTopic
@@ -78,8 +79,8 @@ class Watched:
         self.meters, self.topic_id = meters or Meters(now=FAR), "first"
         self.now, self.bodies, self.refusal = T0, [], None
 
-    def topic_of(self, source):
-        return source, self.topic_id
+    def destination(self, source):
+        return Destination(self.topic_id)
 
     def publish(self, bodies, at):
         if self.refusal:

@@ -1,0 +1,1 @@
+"""Give sites, stages and subscribers their logins and rights on the broker."""

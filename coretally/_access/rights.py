@@ -1,0 +1,54 @@
+"""What each kind of member may do on the broker, and no more. READ and WRITE include DESCRIBE."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from coretally._kafka.topics import Topics
+from coretally.schemas._members import Member
+
+
+class Right(NamedTuple):
+    operation: str
+    kind: str  # TOPIC, GROUP or TRANSACTIONAL_ID
+    name: str  # one that ends in a dot stands for all that start with it
+
+
+def rights_of(member: Member, names: Topics, generation: int) -> set[Right]:
+    rights = {
+        Right("DESCRIBE", "GROUP", names.reader_group)
+    }  # librdkafka looks for a group's broker even to read alone
+    if member.role == "site":
+        own = names.of_site(member.name)
+        return rights | {Right(operation, "TOPIC", own) for operation in ("READ", "WRITE", "DESCRIBE_CONFIGS")}
+    if member.role == "subscriber":
+        topics = names.schemas, *(f"{names.prefix}.{topic}" for topic in member.reads)
+        return rights | {*_topics("READ", *topics), Right("READ", "GROUP", names.subscriber_groups(member.name))}
+    rights |= {*_topics("DESCRIBE", *names.central(generation, 1)), *_topics("READ", names.schemas, names.generations)}
+    return rights | set(_of_stage(member.name, names, generation))
+
+
+def _of_stage(stage: str, names: Topics, generation: int) -> Iterator[Right]:
+    observations, changelog, counts, intake, meter = (
+        names.of_generation(generation, name) for name in ("observations", "changelog", "counts", "intake", "meter")
+    )
+    if stage == "intake":
+        yield from _topics("READ", names.of_site(), names.members)
+        yield from _topics("WRITE", observations)
+        yield from (Right("READ", "GROUP", intake), Right("WRITE", "TRANSACTIONAL_ID", f"{intake}."))
+        yield Right("DESCRIBE", "GROUP", meter)
+    elif stage == "stream":
+        yield from _topics("READ", observations, changelog)
+        yield from _topics("WRITE", observations, changelog, counts, names.schemas)
+        yield from _topics("WRITE", names.usage, names.lifecycle, names.workflows, names.rejects)
+        yield from (Right("READ", "GROUP", meter), Right("WRITE", "TRANSACTIONAL_ID", f"{meter}."))
+    else:
+        sink = stage.removeprefix("sink-")
+        yield from (*_topics("READ", names.usage), *_topics("WRITE", names.rejects))
+        yield Right("READ", "GROUP", names.sink_group(sink))
+        if own := names.of_sinks(1).get(sink):
+            yield from (*_topics("READ", own[0]), *_topics("WRITE", own[0]))
+            yield Right("WRITE", "TRANSACTIONAL_ID", names.sink_group(sink))
+
+
+def _topics(operation: str, *names: str) -> list[Right]:
+    return [Right(operation, "TOPIC", name) for name in names]

@@ -1,0 +1,279 @@
+"""`site`, `stage` and `subscriber`: each adds, lists, rotates and revokes its kind of member."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec.structs import replace
+
+from coretally._cli.common import ConfigOption, connected, require, start
+from coretally._cli.files import checked_name
+from coretally._cli.output import Format, FormatOption, Printer, printable, say
+from coretally._config import STAGES, Settings, login_file
+from coretally._config.values import Address, checked
+from coretally._config.values import Cluster as ClusterName
+from coretally._disk import write_atomically
+from coretally._errors import SetupError
+from coretally.schemas._members import Member, Role
+from coretally.schemas._raw import source_of
+
+if TYPE_CHECKING:
+    from coretally._kafka.cluster import Cluster
+
+_USUAL_QUOTA_KB = 1000
+
+MemberName = Annotated[str, typer.Argument(metavar="NAME")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="The settings file to write. Default: NAME.toml, for a stage in kafka.logins_dir."
+    ),
+]
+Servers = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT,...", help="The brokers as the member reaches them, if that differs.")
+]
+Subject = Annotated[
+    str | None, typer.Option(metavar="DN", help="Sign in by a certificate with this subject, and not by a password.")
+]
+Quota = Annotated[int | None, typer.Option(min=100, max=10_000_000, help="Kilobytes a second, for each broker.")]
+
+
+class Topic(StrEnum):
+    USAGE = "usage"
+    LIFECYCLE = "lifecycle"
+    WORKFLOWS = "workflows"
+    CONFLUENT = "usage-confluent"
+
+
+@dataclass(frozen=True, slots=True)
+class _Desk:
+    """An administrator's connection, and the members of one role."""
+
+    settings: Settings
+    cluster: "Cluster"
+    role: Role
+    members: dict[str, Member]
+
+    def known(self, name: str) -> Member:
+        if name not in self.members:
+            raise SetupError(f"there is no {self.role} {printable(name)}; see `coretally {self.role} list`")
+        return self.members[name]
+
+    def known_or_new(self, name: str) -> Member:
+        return self.members.get(name) or Member(role=self.role, name=checked_name("NAME", name))
+
+    def add(
+        self, member: Member, out: Path | None, servers: str | None, subject: str | None, clusters: Sequence[str] = ()
+    ) -> None:
+        """One that has a login keeps it."""
+        from coretally._access import changes
+
+        if not member.logins:
+            self.issue(member, out, servers, subject, clusters)
+        elif subject not in (None, member.logins[-1]):
+            raise SetupError(f"{member.name} has a login; `coretally {self.role} rotate` replaces it")
+        else:
+            changes.grant(self.cluster, changes.register(self.cluster, member, None))
+            say(f"updated the {self.role} {member.name}. Its login is unchanged, so no file was written")
+
+    def issue(
+        self, member: Member, out: Path | None, servers: str | None, subject: str | None, clusters: Sequence[str] = ()
+    ) -> Member:
+        """The file comes first, so that no password exists which was not saved."""
+        from coretally._access import changes, files
+
+        servers = servers and checked(Address, servers, "--servers")
+        entrance = files.entrance_of(self.settings, servers, by_certificate=subject is not None)
+        login = changes.new_login(self.cluster, member, subject)
+        usual = login_file(self.settings, member.name) if self.role == "stage" else None
+        path = out or usual or Path(f"{member.name}.toml")
+        try:
+            before = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else None
+            if before is None:
+                text = files.settings_for(member, login, self.settings.kafka.prefix, entrance, clusters)
+            elif (text := files.with_new_password(before, member, login) or "") == "":
+                raise SetupError(f"{path} exists and holds no password of {member.name}; name another with --out")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, text, private=True)
+        except OSError as error:
+            raise SetupError(f"cannot write {path}: {error.strerror}") from None
+        try:
+            member = changes.register(self.cluster, member, login)
+        except BaseException:
+            path.unlink() if before is None else write_atomically(path, before, private=True)
+            raise
+        changes.grant(self.cluster, member)
+        secret = ". It holds a password, so hand it over privately" if login.password else ""
+        say(f"wrote {printable(str(path))} for the {self.role} {member.name}{secret}")
+        return member
+
+
+@contextlib.contextmanager
+def _desk(config: Path | None, role: Role) -> Iterator[_Desk]:
+    require("streams")
+    from coretally._kafka.members import members_of
+
+    settings = start(config, role)
+    with connected(settings, briefly=True) as cluster:
+        yield _Desk(settings, cluster, role, {m.name: m for m in members_of(cluster).values() if m.role == role})
+
+
+def add_site(
+    name: MemberName,
+    slurm: Annotated[
+        list[str] | None, typer.Option(metavar="CLUSTER", help="A Slurm cluster of the site. May be repeated.")
+    ] = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A pool or other source, by its section's name. May be repeated."),
+    ] = None,
+    reports_for: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SITE",
+            help="A site that its pilots may name, or a pattern. May be repeated. It replaces the list; '' empties it.",
+        ),
+    ] = None,
+    quota_kb: Quota = None,
+    subject: Subject = None,
+    servers: Servers = None,
+    out: Out = None,
+    config: ConfigOption = None,
+) -> None:
+    """Give a site its login, raw topics, rights and quota, and write its settings. Run it again to add or change."""
+    clusters = list(dict.fromkeys(checked(ClusterName, cluster, "--slurm") for cluster in slurm or ()))
+    sources = {*map(source_of, clusters), *(checked_name("--source", given) for given in source or ())}
+    with _desk(config, "site") as desk:
+        site = desk.known_or_new(name)
+        site = replace(
+            site,
+            sources=tuple(sorted({*site.sources, *sources})),
+            reports_for=site.reports_for if reports_for is None else tuple(filter(None, reports_for)),
+            quota_bytes=1000 * quota_kb if quota_kb else site.quota_bytes or 1000 * _USUAL_QUOTA_KB,
+        )
+        desk.add(site, out, servers, subject, clusters)
+    if not site.sources:
+        say(f"It has no raw topic yet. Add each with `coretally site add {name} --slurm CLUSTER` or `--source NAME`.")
+
+
+def add_stage(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="intake, stream or sink-NAME. Default: all that the settings name."),
+    ] = None,
+    subject: Subject = None,
+    servers: Servers = None,
+    out: Out = None,
+    config: ConfigOption = None,
+) -> None:
+    """Create the central topics, and give each stage a login with only the rights that it needs."""
+    with _desk(config, "stage") as desk:
+        if name not in (None, *STAGES):
+            raise SetupError(f"the stages are {', '.join(STAGES)}")
+        if name is None and (subject or out):
+            raise SetupError("--subject and --out are for one stage; give its name")
+        if not (out or desk.settings.kafka.logins_dir):
+            raise SetupError("set kafka.logins_dir to the folder from which the stages take their logins")
+        for stage in [name] if name else desk.settings.central_stages:
+            desk.add(desk.known_or_new(stage), out, servers, subject)
+
+
+def add_subscriber(
+    name: MemberName,
+    topic: Annotated[
+        list[Topic] | None, typer.Option(help="A topic that it may read. May be repeated. Default: all of them.")
+    ] = None,
+    quota_kb: Quota = None,
+    subject: Subject = None,
+    servers: Servers = None,
+    out: Out = None,
+    config: ConfigOption = None,
+) -> None:
+    """Give a team a login that reads the published topics, in groups of its own, and write its settings."""
+    with _desk(config, "subscriber") as desk:
+        team = desk.known_or_new(name)
+        reads = tuple(sorted({chosen.value for chosen in topic or ()})) or team.reads or tuple(t.value for t in Topic)
+        desk.add(
+            replace(team, reads=reads, quota_bytes=1000 * quota_kb if quota_kb else team.quota_bytes),
+            out,
+            servers,
+            subject,
+        )
+
+
+def _commands_of(role: Role, *columns: str) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, help=f"Give each {role} its own access to the broker.")
+    app.command("add")({"site": add_site, "stage": add_stage, "subscriber": add_subscriber}[role])  # type: ignore[type-var]
+
+    @app.command("list")
+    def _list(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
+        """Show each, with its logins. No password is kept."""
+        with _desk(config, role) as desk:
+            members = sorted(desk.members.values(), key=lambda member: member.name)
+        fields = "name", "state", "logins", *columns
+        rows = []
+        for member in members:
+            derived = {
+                "state": "active" if member.logins else "revoked",
+                "quota_kb": member.quota_bytes and member.quota_bytes // 1000,
+            }
+            row = {name: derived[name] if name in derived else getattr(member, name) for name in fields}
+            if form is Format.TABLE:
+                row |= {name: " ".join(value) or None for name, value in row.items() if isinstance(value, tuple)}
+            rows.append(row)
+        Printer(form, fields, {name: "," * (name == "quota_kb") for name in fields}, widest=80).print(rows)
+        if not rows:
+            say(f"no {role} has been added")
+
+    @app.command()
+    def rotate(
+        name: MemberName,
+        keep_old: Annotated[
+            bool, typer.Option("--keep-old", help="Leave the old login working until `revoke --old`.")
+        ] = False,
+        subject: Subject = None,
+        servers: Servers = None,
+        out: Out = None,
+        config: ConfigOption = None,
+    ) -> None:
+        """Issue a new login, and cut the old one off. An existing file keeps its other settings."""
+        from coretally._access import changes
+
+        with _desk(config, role) as desk:
+            if not (member := desk.known(name)).logins:
+                raise SetupError(f"{name} is revoked; `coretally {role} add {name}` admits it again")
+            if subject is None and changes.is_subject(member.logins[-1]):
+                raise SetupError(f"{name} signs in by certificate; give the new one's subject with --subject")
+            member = desk.issue(member, out, servers, subject)
+            if not keep_old:
+                changes.retire(desk.cluster, member, keep_newest=True)
+        old = f"works until `coretally {role} revoke {name} --old`" if keep_old else "is cut off"
+        say(f"The old login {old}. Put the new one in place, and restart what uses it.")
+
+    @app.command()
+    def revoke(
+        name: MemberName,
+        old: Annotated[bool, typer.Option("--old", help="Only the logins that `rotate --keep-old` left.")] = False,
+        config: ConfigOption = None,
+    ) -> None:
+        """Cut it off, open connections too. What it has published stays."""
+        from coretally._access import changes
+
+        with _desk(config, role) as desk:
+            before = desk.known(name)
+            after = changes.retire(desk.cluster, before, keep_newest=old)
+        gone = [login for login in before.logins if login not in after.logins]
+        say(f"cut off {', '.join(gone)}" if gone else f"{name} has no {'old ' * old}login")
+
+    return app
+
+
+GROUPS = {
+    "site": _commands_of("site", "sources", "reports_for", "quota_kb"),
+    "stage": _commands_of("stage"),
+    "subscriber": _commands_of("subscriber", "reads", "quota_kb"),
+}

@@ -1,0 +1,87 @@
+"""Subscribe to usage records, lifecycle events and workflows. See docs/subscribing.md.
+
+    with client.usage("balances", vo="cms") as records:
+        for record in records:
+            ...
+            records.commit()
+
+Each of the three functions takes:
+
+- `group`: members of one group share the partitions and resume from its last commit. With None, this reader gets
+  everything and cannot commit.
+- `start`: where to begin if the group has committed nothing. A time of publishing, with a zone; None is the start.
+- `follow`: False ends the subscription once it has given all that was there when it began.
+- `config`: the settings file. By default $CORETALLY_CONFIG, then ./coretally.toml.
+- filters, each one value or several.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from os import PathLike
+
+from coretally._errors import CoretallyError as Error
+from coretally.client import _feeds
+from coretally.client._async import AsyncSubscription
+from coretally.client._subscription import Subscription, UnreadableError
+from coretally.client._totals import Total, Totals
+from coretally.schemas._lifecycle import Change, Event, Workflow
+from coretally.schemas._usage import Origin, UsageRecord
+
+__all__ = [
+    "AsyncSubscription",
+    "Change",
+    "Error",
+    "Event",
+    "Origin",
+    "Subscription",
+    "Total",
+    "Totals",
+    "UnreadableError",
+    "UsageRecord",
+    "Workflow",
+    "lifecycle",
+    "usage",
+    "workflows",
+]
+
+
+def usage(
+    group: str | None = None,
+    *,
+    start: datetime | None = None,
+    follow: bool = True,
+    site: str | Iterable[str] | None = None,
+    vo: str | Iterable[str] | None = None,
+    kind: str | Iterable[str] | None = None,
+    config: str | PathLike[str] | None = None,
+) -> Subscription[UsageRecord]:
+    """Every version of each record, in order for each `record_id`.
+
+    A later version that may have moved its record out of the filter comes with `change == "retracted"`.
+    """
+    return Subscription(_feeds.UsageFeed(site, vo, kind), group, start, follow, config)
+
+
+def lifecycle(
+    group: str | None = None,
+    *,
+    start: datetime | None = None,
+    follow: bool = True,
+    site: str | Iterable[str] | None = None,
+    kind: str | Iterable[str] | None = None,
+    config: str | PathLike[str] | None = None,
+) -> Subscription[Event]:
+    """Changes of state. `site` is the event's reporter."""
+    return Subscription(_feeds.JsonFeed("lifecycle", Event, reporter=site, kind=kind), group, start, follow, config)
+
+
+def workflows(
+    group: str | None = None,
+    *,
+    start: datetime | None = None,
+    follow: bool = True,
+    site: str | Iterable[str] | None = None,
+    config: str | PathLike[str] | None = None,
+) -> Subscription[Workflow]:
+    """Each workflow whenever it changes; of the past, at least its latest state. `site` is its reporter."""
+    return Subscription(_feeds.JsonFeed("workflows", Workflow, reporter=site), group, start, follow, config)

@@ -1,0 +1,64 @@
+"""How the messages of each topic are read and filtered."""
+
+from collections.abc import Iterable
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from coretally._errors import BadDataError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.ledger import published_schemas
+from coretally.schemas._avro import Decoder, writer_of
+from coretally.schemas._usage import UsageRecord
+
+T_co = TypeVar("T_co", covariant=True)
+Choice = str | Iterable[str] | None
+
+
+class Feed(Protocol[T_co]):
+    topic: str  # without the prefix
+
+    def read(self, cluster: Cluster, message: bytes) -> T_co | None:
+        """None if it is filtered out. Raises BadDataError."""
+
+
+class _Filter:
+    def __init__(self, **choices: Choice) -> None:
+        self._wanted = {
+            field: {choice} if isinstance(choice, str) else set(choice)
+            for field, choice in choices.items()
+            if choice is not None
+        }
+
+    def misses(self, item: object) -> set[str]:
+        return {field for field, values in self._wanted.items() if getattr(item, field) not in values}
+
+
+class UsageFeed:
+    topic = "usage"
+
+    def __init__(self, site: Choice, vo: Choice, kind: Choice) -> None:
+        self._filter, self._decoder = _Filter(site=site, vo=vo, kind=kind), Decoder({})
+
+    def read(self, cluster: Cluster, message: bytes) -> UsageRecord | None:
+        if not self._decoder.knows(writer_of(message)):
+            self._decoder = Decoder(published_schemas(cluster))
+        record = self._decoder.decode(message, any_words=True)
+        if not (missed := self._filter.misses(record)):
+            return record
+        can_change = {"vo", "site"} if record.kind == "pilot" else {"vo"}
+        is_first = (record.generation, record.revision) == (1, 1)
+        return None if is_first or missed - can_change else replace(record, change="retracted")
+
+
+class JsonFeed(Generic[T_co]):
+    def __init__(self, topic: str, content: type[T_co], **choices: Choice) -> None:
+        self.topic, self._decoder, self._filter = topic, msgspec.json.Decoder(content), _Filter(**choices)
+
+    def read(self, cluster: Cluster, message: bytes) -> T_co | None:
+        try:
+            item = self._decoder.decode(message) if message else None  # an empty one removes a workflow
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadDataError(str(error)) from error
+        return None if item is None or self._filter.misses(item) else item

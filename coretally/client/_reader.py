@@ -1,0 +1,134 @@
+"""A subscription's consumer: where each partition starts, what has been fetched, and how far the caller has come."""
+
+import time
+from collections import deque
+from datetime import datetime
+from typing import Generic, NamedTuple, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from coretally._errors import BadDataError, SetupError, TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.reading import failure_of, position_of
+from coretally.client._feeds import Feed
+
+T = TypeVar("T")
+
+_AT_ONCE = 1000
+_MOVED = (
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError._ASSIGNMENT_LOST,
+)
+
+
+class Fetched(NamedTuple, Generic[T]):
+    partition: int
+    offset: int
+    content: T | BadDataError | None  # None if it is filtered out
+
+
+class Reader(Generic[T]):
+    def __init__(
+        self, cluster: Cluster, feed: Feed[T], group: str | None, start: datetime | None, follow: bool
+    ) -> None:
+        self._cluster, self._feed, self._start, self._follow = cluster, feed, start, follow
+        self.topic = f"{cluster.topics.prefix}.{feed.topic}"
+        if (info := cluster.describe(self.topic)) is None:
+            raise SetupError(f"there is no topic {self.topic} yet; the centre creates it when it starts")
+        self._ends = cluster.end_offsets(self.topic, range(info.partitions), settled=True)
+        self._unfinished: set[int] | None = None  # until partitions are assigned
+        self._progressed = time.monotonic()
+        self.fetched: deque[Fetched[T]] = deque()
+        self.positions: dict[int, int] = {}  # after what the caller has been given
+        self._consumer = cluster.consumer(group or cluster.topics.reader_group, {"enable.partition.eof": not follow})
+        try:
+            if group:
+                self._consumer.subscribe([self.topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
+            else:
+                self._assign(dict.fromkeys(self._ends))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_finished(self) -> bool:
+        return not (self._follow or self.fetched) and self._unfinished == set()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def fetch(self, wait_seconds: float) -> None:
+        """Into `fetched`. A rebalance empties that, and happens only in a call that returns no message."""
+        while len(self.fetched) < _AT_ONCE and (message := self._consumer.poll(wait_seconds)) is not None:
+            wait_seconds, self._progressed, error = 0, time.monotonic(), message.error()
+            if error and error.code() == KafkaError._MAX_POLL_EXCEEDED:
+                continue  # the caller was slow, and joins again
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise failure_of(message, error)
+            _, partition, offset = position_of(message)
+            if not self._follow and offset >= self._ends.get(partition, 0):
+                self._finish(partition)
+            elif not error:
+                self.fetched.append(Fetched(partition, offset, self._read(partition, offset, message.value() or b"")))
+        if not (self._follow or self.fetched) and time.monotonic() - self._progressed > 4 * REQUEST_SECONDS:
+            self._progressed = time.monotonic()
+            raise TransientError(self._cluster.explain(f"no progress in reading {self.topic}"))
+
+    def _read(self, partition: int, offset: int, value: bytes) -> T | BadDataError | None:
+        try:
+            return self._feed.read(self._cluster, value)
+        except BadDataError as error:
+            return error
+        except BaseException:  # such as an outage while a schema is looked up: the message must come again
+            self._consumer.seek(TopicPartition(self.topic, partition, offset))
+            raise
+
+    def _finish(self, partition: int) -> None:
+        if self._unfinished and partition in self._unfinished:
+            self._unfinished.discard(partition)
+            self._consumer.pause([TopicPartition(self.topic, partition)])
+
+    def commit(self, positions: dict[int, int]) -> bool:
+        if not positions:
+            return True
+        offsets = [TopicPartition(self.topic, *at) for at in positions.items()]
+        try:
+            for at in self._consumer.commit(offsets=offsets, asynchronous=False):
+                if at.error:
+                    raise KafkaException(at.error)
+        except KafkaException as error:
+            if error.args[0].code() in _MOVED:
+                return False
+            raise
+        return True
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        committed = consumer.committed(partitions, REQUEST_SECONDS) if partitions else []
+        if failed := [at.error for at in committed if at.error]:
+            raise KafkaException(failed[0])
+        self._assign({at.partition: at.offset if at.offset >= 0 else None for at in committed})
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if not self._follow:
+            consumer.resume(partitions)
+        self._unfinished, self.positions = None, {}
+        self.fetched.clear()
+
+    def _assign(self, committed: dict[int, int | None]) -> None:
+        self.positions = {number: offset for number, offset in committed.items() if offset is not None}
+        if new := committed.keys() - self.positions.keys():
+            self.positions |= self._starts(new)
+        self._unfinished = set(committed)
+        self._consumer.assign([TopicPartition(self.topic, *at) for at in self.positions.items()])
+
+    def _starts(self, partitions: set[int]) -> dict[int, int]:
+        if self._start is None:
+            return self._cluster.start_offsets(self.topic, partitions)
+        ends = self._cluster.end_offsets(self.topic, partitions, settled=True)
+        asked = [TopicPartition(self.topic, n, max(0, int(self._start.timestamp() * 1000))) for n in partitions]
+        found = self._consumer.offsets_for_times(asked, REQUEST_SECONDS)
+        if failed := [at.error for at in found if at.error]:
+            raise KafkaException(failed[0])
+        return {at.partition: at.offset if at.offset >= 0 else ends[at.partition] for at in found}

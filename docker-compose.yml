@@ -1,0 +1,142 @@
+# A centre with TLS, SCRAM and ACLs, and two simulated sites. See docs/deploying.md.
+name: coretally
+
+x-service: &service
+  build: .
+  image: coretally
+  user: "10001"
+  init: true
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
+  restart: unless-stopped
+  stop_grace_period: 40s
+  depends_on:
+    setup: { condition: service_completed_successfully }
+
+x-health: &health { interval: 30s, timeout: 30s, retries: 3, start_period: 2m }
+x-settings: &settings ./deploy/centre.toml:/etc/coretally.toml:ro
+
+x-broker-environment: &broker-environment
+  CORETALLY_CONFIG: /etc/coretally.toml
+  CORETALLY_BROKER__HOST: kafka
+  CORETALLY_BROKER__BIND: 0.0.0.0
+  CORETALLY_BROKER__SCRAM_PORT: "9093"
+
+x-stage: &stage
+  <<: *service
+  environment:
+    CORETALLY_CONFIG: /etc/coretally.toml
+    CORETALLY_KAFKA__LOGINS_DIR: /login
+
+x-site: &site
+  <<: *service
+  command: [simulate]
+  environment:
+    CORETALLY_CONFIG: /login/coretally.toml
+  healthcheck: { <<: *health, test: [CMD, coretally, health, simulate] }
+
+services:
+  kafka:
+    <<: *service
+    depends_on: {}
+    command: [broker]
+    environment: *broker-environment
+    volumes: [*settings, kafka:/state]
+    healthcheck: { <<: *health, interval: 10s, test: [CMD, coretally, health, broker] }
+
+  # It shares the broker's loopback, where it is the administrator. A second run changes no login.
+  setup:
+    <<: *service
+    restart: "no"
+    depends_on:
+      kafka: { condition: service_healthy }
+    network_mode: service:kafka
+    environment: *broker-environment
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        for stage in intake stream sink-store sink-bigquery sink-gratia sink-registry; do
+          coretally stage add $$stage --out /logins/$$stage/$$stage.toml
+        done
+        for site in demo-north demo-river; do
+          coretally site add $$site --source simulated --out /logins/$$site/coretally.toml
+        done
+        coretally rules --apply
+    volumes:
+      - *settings
+      - kafka:/state
+      - intake-login:/logins/intake
+      - stream-login:/logins/stream
+      - store-login:/logins/sink-store
+      - bigquery-login:/logins/sink-bigquery
+      - gratia-login:/logins/sink-gratia
+      - registry-login:/logins/sink-registry
+      - north-login:/logins/demo-north
+      - river-login:/logins/demo-river
+
+  intake:
+    <<: *stage
+    command: [intake]
+    volumes: [*settings, intake:/state, intake-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, intake] }
+
+  stream:
+    <<: *stage
+    command: [stream]
+    volumes: [*settings, stream:/state, stream-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, stream] }
+
+  store:
+    <<: *stage
+    command: [sink, store]
+    volumes: [*settings, store:/state, store-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, sink-store] }
+
+  # Each of these three needs its section in deploy/centre.toml, and --profile with its name.
+  bigquery:
+    <<: *stage
+    profiles: [bigquery]
+    command: [sink, bigquery]
+    volumes: [*settings, bigquery:/state, bigquery-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, sink-bigquery] }
+
+  gratia:
+    <<: *stage
+    profiles: [gratia]
+    command: [sink, gratia]
+    volumes: [*settings, gratia:/state, gratia-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, sink-gratia] }
+
+  registry:
+    <<: *stage
+    profiles: [registry]
+    command: [sink, registry]
+    volumes: [*settings, registry:/state, registry-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, sink-registry] }
+
+  north:
+    <<: *site
+    volumes: [north:/state, north-login:/login:ro]
+
+  river:
+    <<: *site
+    volumes: [river:/state, river-login:/login:ro]
+
+volumes:
+  kafka:
+  intake:
+  stream:
+  store:
+  bigquery:
+  gratia:
+  registry:
+  north:
+  river:
+  intake-login:
+  stream-login:
+  store-login:
+  bigquery-login:
+  gratia-login:
+  registry-login:
+  north-login:
+  river-login:

@@ -1,0 +1,57 @@
+"""Send each source's heartbeat on a thread. They are never spooled: one that is late would say nothing."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+
+import msgspec
+import structlog
+from confluent_kafka import KafkaException
+
+from coretally._errors import DeniedError, TransientError
+from coretally._kafka import topics
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.writing import AckedWriter
+from coretally.producers._vitals import Vitals
+
+log = structlog.get_logger()
+
+_FAREWELL_SECONDS = 2
+_SHORTEST_GAP_SECONDS = 1
+
+
+@contextlib.contextmanager
+def beating(
+    cluster: Cluster, site: str, sources: Mapping[str, Vitals], interval: float, news: threading.Event
+) -> Iterator[None]:
+    """The last is sent on leaving, if the broker answers soon."""
+    topic, ending, abandoned = cluster.topics.heartbeats(site), threading.Event(), threading.Event()
+
+    def keep_beating() -> None:
+        writer, last, warned = AckedWriter(cluster, {"message.timeout.ms": 10_000}), False, False
+        while not (last or abandoned.is_set()):
+            news.wait(interval)
+            news.clear()
+            last = ending.is_set()
+            try:
+                cluster.ensure_topic(topic, 1, topics.HEARTBEATS)
+                for source, vitals in sources.items():
+                    heartbeat = vitals.heartbeat(None if last else interval)
+                    writer.write(topic, msgspec.json.encode(heartbeat), source.encode(), partition=0)
+                writer.flush(abandoned)
+            except (TransientError, KafkaException) as error:
+                if isinstance(error, DeniedError) and not warned:  # the couriers report an outage
+                    log.warning("heartbeats are not sent", cause=str(error))
+                    warned = True
+            if ending.wait(_SHORTEST_GAP_SECONDS):
+                news.set()
+
+    thread = threading.Thread(target=keep_beating, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ending.set()
+        news.set()
+        thread.join(_FAREWELL_SECONDS)
+        abandoned.set()

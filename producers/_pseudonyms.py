@@ -1,0 +1,124 @@
+"""Replace user names with keyed pseudonyms before a chunk reaches the spool or the broker."""
+
+import hmac
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from coretally._config import Settings
+from coretally._config.values import secret_in
+from coretally._errors import SetupError
+from coretally._sacct.fields import id_column_of, job_of_step
+from coretally.schemas._raw import (
+    Body,
+    DigitsJobs,
+    SacctJson,
+    SacctRows,
+    SlurmQueue,
+    StartdAds,
+    Taskflows,
+    TesTasks,
+    Unreadable,
+)
+
+_SHORTEST_KEY = 16
+_QUOTED = re.compile(r"""^'.*'(?= is not a valid )|^".*"(?= is not a valid )""", re.DOTALL)
+# Sites often name a user's own group, account or wckey after the user.
+_NAMED_AFTER_USER = ("Group", "Account", "WCKey")
+_USER_IN_AN_AD = re.compile(r"(child)?(remote|preempting)?(user|owner|accountinggroup|acctgroupuser)|x509.*", re.I)
+
+
+class Pseudonyms:
+    def __init__(self, key: bytes, user_tag: str | None) -> None:
+        self._key, self._user_tag = key, user_tag
+        self._made = lru_cache(maxsize=20_000)(self._make)
+
+    def _make(self, name: str) -> str:
+        return "u-" + hmac.digest(self._key, name.encode(errors="surrogatepass"), "sha256")[:10].hex()
+
+    def of(self, name: Any) -> Any:
+        """What is empty stays so."""
+        if isinstance(name, list | tuple):
+            return list(map(self.of, name))
+        return self._made(str(name)) if name or name == 0 else name
+
+    def __call__(self, body: Body) -> Body:
+        whole: Any = body
+        rows = whole.rows
+        if isinstance(body, SacctRows):
+            rows = list(self._sacct(body.fields, body.rows))
+        elif isinstance(body, SacctJson):
+            rows = list(map(self._json_job, body.rows))
+        elif isinstance(body, StartdAds):
+            if named := {column for column, name in enumerate(body.fields) if _USER_IN_AN_AD.fullmatch(name)}:
+                rows = [tuple(self.of(cell) if n in named else cell for n, cell in enumerate(row)) for row in rows]
+        elif isinstance(body, TesTasks):
+            rows = list(map(self._task, body.rows))
+        elif isinstance(body, DigitsJobs):
+            rows = [self._with(row, "username", ("group",)) for row in body.rows]
+        elif isinstance(body, SlurmQueue | Taskflows):
+            rows = [self._with(row, "UserName" if isinstance(body, SlurmQueue) else "owner") for row in body.rows]
+        # Which part of a damaged row is the name cannot be told.
+        aside = [Unreadable(row.line, _QUOTED.sub("the value", row.reason), None) for row in body.unreadable]
+        return replace(whole, rows=rows, unreadable=aside)  # type: ignore[no-any-return]
+
+    def _with(self, row: dict[str, Any], key: str | None, named_after: Sequence[str] = ()) -> dict[str, Any]:
+        if key is None or not (user := row.get(key)):
+            return row
+        return row | {name: self.of(user) for name in (key, *named_after) if row.get(name) == user}
+
+    def _sacct(self, fields: Sequence[str], rows: list[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
+        """Numeric ids are left out, since any user of the cluster can look them up."""
+        user_at, state_at = (fields.index(name) if name in fields else None for name in ("User", "State"))
+        namesakes = [column for column, name in enumerate(fields) if name in _NAMED_AFTER_USER]
+        numbers = [column for column, name in enumerate(fields) if name in ("UID", "GID")]
+        id_at = id_column_of(fields)
+        users = {row[user_at] for row in rows} - {""} if user_at is not None else set()
+        for row in rows:
+            cells = list(row)
+            if user_at is not None:
+                cells[user_at] = self.of(row[user_at])
+                # A step's row has the account but no user.
+                own = users if job_of_step(row[id_at]) is not None else {row[user_at]}
+                for column in namesakes:
+                    if (name := row[column].removeprefix("*")) in own:  # * marks a default wckey
+                        cells[column] = row[column].removesuffix(name) + self.of(name)
+            for column in numbers:
+                cells[column] = "0" if row[column] == "0" else ""  # 0 marks a row of placeholders
+            if state_at is not None:
+                cells[state_at] = row[state_at].partition(" by ")[0]
+            yield tuple(cells)
+
+    def _json_job(self, job: dict[str, Any]) -> dict[str, Any]:
+        user, wckey = job.get("user"), job.get("wckey")
+        job = self._with(job, "user", ("group", "account"))
+        if user and isinstance(wckey, dict) and str(wckey.get("wckey")).removeprefix("*") == user:
+            job["wckey"] = wckey | {"wckey": str(wckey["wckey"]).removesuffix(user) + self.of(user)}
+        return job
+
+    def _task(self, task: dict[str, Any]) -> dict[str, Any]:
+        task = dict(task)
+        if "tags" in task:
+            task["tags"] = self._with(task["tags"], self._user_tag)
+        if "logs" in task:
+            task["logs"] = [
+                log | {"metadata": self._with(log["metadata"], "USER_ID", ("GROUP_NAME",))}
+                if "metadata" in log
+                else log
+                for log in task["logs"]
+            ]
+        return task
+
+
+def pseudonyms_of(settings: Settings) -> Pseudonyms | None:
+    if (path := settings.pseudonym_key_file) is None:
+        return None
+    if len(key := secret_in(path, "pseudonym_key_file").get_secret_value().strip()) < _SHORTEST_KEY:
+        raise SetupError(
+            f"pseudonym_key_file: {path} must hold at least {_SHORTEST_KEY} characters, or names can be guessed. "
+            "Make it with: openssl rand -hex 32"
+        )
+    return Pseudonyms(key.encode(), settings.rules.tasks.user_tag)

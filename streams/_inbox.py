@@ -1,0 +1,140 @@
+"""The raw messages that intake has fetched, in a short queue for each source, so that sources can take turns."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+import structlog
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+
+from coretally._errors import TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.reading import failure_of, position_of
+from coretally.streams._routing import RawTopic
+from coretally.streams._slow_lane import SlowRouting
+
+log = structlog.get_logger()
+
+_QUEUE_BYTES = 2 << 20
+_MESSAGE_BYTES = 1000  # what one takes besides its value
+_HOLD_SECONDS = 60
+
+
+@dataclass(slots=True, eq=False)
+class Source:
+    topic: RawTopic
+    next_offset: int  # to be fetched
+    waiting: deque[Message] = field(default_factory=deque)
+    size: int = 0
+    paused: bool = False
+    doubted: int | None = None  # an offset that was passed over once, and has been asked for again
+    held_until: float = 0.0
+    is_costly: bool = False  # the first message that waits needs a slow lane
+    slow: SlowRouting | None = None
+
+    @property
+    def place(self) -> TopicPartition:
+        return TopicPartition(self.topic.name, 0, self.next_offset or OFFSET_BEGINNING)
+
+    @property
+    def is_being_read(self) -> bool:
+        return self.slow is not None and self.slow.is_running
+
+    def is_ready(self, now: float) -> bool:
+        return bool(self.waiting) and now >= self.held_until and not self.is_being_read
+
+    def take(self) -> Message:
+        self.size -= len(self.waiting[0]) + _MESSAGE_BYTES
+        return self.waiting.popleft()
+
+    def hold(self, cause: str) -> None:
+        log.error("a source cannot be read, and waits while the others go on", topic=self.topic.name, cause=cause)
+        self.held_until = time.monotonic() + _HOLD_SECONDS
+
+
+class Inbox:
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._cluster = cluster
+        options = {
+            "topic.metadata.refresh.interval.ms": 1000,  # new sites appear through the metadata
+            "max.partition.fetch.bytes": 256 << 10,  # compressed chunks are small for the work that they hold
+            "partition.assignment.strategy": "roundrobin",  # the default gives every topic's partition 0 to one member
+        }
+        self.consumer = cluster.consumer(group, options)
+        self.sites: dict[str, deque[Source]] = {}  # whoever has waited longest for a turn comes first
+        self._sources: dict[str, Source] = {}
+        self.consumer.subscribe([cluster.topics.raw_pattern], on_assign=self._on_assign, on_revoke=self._on_revoke)
+
+    def close(self) -> None:
+        self._forget()
+        self.consumer.close()
+
+    def has_more_of(self, topic: str) -> bool:
+        return topic in self._sources and bool(self._sources[topic].waiting)
+
+    def served(self, source: Source) -> None:
+        site = self.sites[source.topic.reporter] = self.sites.pop(source.topic.reporter)
+        site.remove(source)
+        site.append(source)
+
+    def fetch(self, wait_seconds: float) -> None:
+        passed_over: set[str] = set()
+        for message in self.consumer.consume(5000, wait_seconds):
+            name = message.topic() or ""
+            source = self._sources.get(name) if message.partition() == 0 else None
+            if error := message.error():
+                failure = failure_of(message, error)
+                if source and isinstance(failure, KafkaException):
+                    source.hold(error.str())
+                    passed_over.add(name)
+                elif not name.startswith("^"):  # a pattern may match no topic yet
+                    raise failure
+            elif source and name not in passed_over and not self._accept(source, message):
+                passed_over.add(name)
+        for name in passed_over & self._sources.keys():
+            self.consumer.seek(self._sources[name].place)
+        now = time.monotonic()
+        for source in self._sources.values():
+            full = source.size > (_QUEUE_BYTES // 2 if source.paused else _QUEUE_BYTES) or now < source.held_until
+            if full != source.paused:
+                (self.consumer.pause if full else self.consumer.resume)([source.place])
+                source.paused = full
+
+    def _accept(self, source: Source, message: Message) -> bool:
+        """False for one that is early. A fetch can span a rebalance, and the meters never go back for a gap."""
+        offset = position_of(message)[2]
+        if offset > source.next_offset != source.doubted:
+            source.doubted = source.next_offset
+            return False
+        if offset >= source.next_offset:
+            source.waiting.append(message)
+            source.size += len(message) + _MESSAGE_BYTES
+            source.next_offset = offset + 1
+        return True
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        topics = self._cluster.describe_all({at.topic for at in partitions})
+        for at in consumer.committed(partitions, REQUEST_SECONDS) if partitions else []:
+            if at.topic not in topics:
+                raise TransientError(f"{at.topic} was assigned but cannot be found")
+            if at.partition == 0:
+                topic = RawTopic(at.topic, topics[at.topic].id, *self._cluster.topics.site_and_source(at.topic))
+                source = self._sources[at.topic] = Source(topic, max(0, at.offset))
+                self.sites.setdefault(topic.reporter, deque()).append(source)
+            else:
+                log.error(
+                    "a raw topic must have one partition; this one is not read", topic=at.topic, partition=at.partition
+                )
+        consumer.assign([source.place for source in self._sources.values()])
+
+    def _on_revoke(self, consumer: Consumer, _: list[TopicPartition]) -> None:
+        if paused := [source.place for source in self._sources.values() if source.paused]:
+            consumer.resume(paused)  # a pause outlasts the assignment
+        self._forget()
+
+    def _forget(self) -> None:
+        for source in self._sources.values():
+            if source.slow:
+                source.slow.close()
+        self._sources.clear()
+        self.sites.clear()

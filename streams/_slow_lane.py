@@ -1,0 +1,91 @@
+"""Route a costly message in a process of its own, so that other sites' messages need not wait for it.
+
+Where a message is routed does not change the result, unless it needs more memory than any sound one does.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import tempfile
+
+import msgspec
+
+from coretally._errors import TransientError
+from coretally._processes import spawn
+from coretally.schemas._raw import unpacked_size
+from coretally.streams._routing import Arrival, Routed, refused, route
+
+_QUICK_BYTES = 9 << 19  # unpacked. A usual chunk is smaller, and decoding cannot be interrupted
+_QUICK_CPU_SECONDS = 1.0
+_MEMORY_BYTES = 2 << 30
+
+
+class _TooSlow(BaseException):
+    """Not an Exception, which `route` would turn into a reject."""
+
+
+def route_quickly(arrival: Arrival) -> Routed | None:
+    """None if it belongs in the slow lane. For the main thread only."""
+    if unpacked_size(arrival.message) > _QUICK_BYTES:
+        return None
+    routed, armed = None, True
+
+    def interrupt(*_: object) -> None:
+        if armed:
+            raise _TooSlow
+
+    signal.signal(signal.SIGVTALRM, interrupt)
+    with contextlib.suppress(_TooSlow):
+        signal.setitimer(signal.ITIMER_VIRTUAL, _QUICK_CPU_SECONDS)
+        try:
+            routed = route(arrival)
+        finally:
+            armed = False
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    return routed
+
+
+class SlowRouting:
+    def __init__(self, arrival: Arrival) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.write(msgspec.msgpack.encode(arrival))
+        self._file.flush()
+        number = self._file.fileno()
+        self._child = spawn([sys.executable, "-P", "-m", __name__, str(number)], pass_fds=[number])
+
+    @property
+    def is_running(self) -> bool:
+        return self._child.poll() is None
+
+    def result(self) -> Routed:
+        with contextlib.closing(self):
+            if status := self._child.wait():
+                raise TransientError(f"the process that read it ended with status {status}")
+            self._file.seek(0)
+            return msgspec.msgpack.decode(self._file.read(), type=Routed)
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        self._file.close()
+
+
+def _main(number: int) -> None:
+    os.nice(10)
+    with os.fdopen(number, "r+b") as file:
+        file.seek(0)
+        arrival = msgspec.msgpack.decode(file.read(), type=Arrival)
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1]))
+        routed = None
+        with contextlib.suppress(MemoryError):
+            routed = route(arrival)
+        routed = routed or refused(arrival, f"the chunk takes more than {_MEMORY_BYTES >> 30} GiB of memory to read")
+        file.seek(0)
+        file.write(msgspec.msgpack.encode(routed))
+        file.truncate()
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]))
