@@ -70,7 +70,11 @@ def test_up_runs_what_the_settings_name(tmp_path, text, stages):
         ("site = uni", "not valid TOML"),
         ('site = "Uni West"', "site: use up to 64 lower-case"),
         ("[kafka]\nbootstrap = 1", "kafka.bootstrap: no such setting"),
-        ('[kafka]\npassword = "SECRET"', "kafka.password: no such setting"),
+        ('[kafka]\npasword = "SECRET"', "kafka.pasword: no such setting"),
+        ('[kafka]\npassword = "SECRET"', "both username and password_file"),
+        ('[kafka]\nusername = "u"\npassword = ["SECRET"]', "kafka.password"),
+        ('[kafka]\nca_file = "ca.pem"', "need tls = true"),
+        ('[broker]\nbind = "0.0.0.0"', "need host"),
         ('[kafka]\nusername = "u"', "both username and password_file"),
         ('[slurm.hpc]\ninterval = "soon"', 'slurm.hpc.interval: give a duration such as "30s"'),
         ('[sinks.bigquery]\nproject = "p"', "exactly one of credentials_file"),
@@ -117,7 +121,7 @@ def test_check_reports_each_connection(deployment, cli, tmp_path):
     deployment.configure(slurm={"hpc": {"bin_dir": str(slurm.bin_dir)}, "lost": {"bin_dir": "nowhere"}})
     outcome = cli("check")
     assert [line.partition(":")[0].split() for line in outcome.out.splitlines()] == [
-        *(["ok", name] for name in ("settings", "state_dir", "kafka", "slurm.hpc")),
+        *(["ok", name] for name in ("settings", "state_dir", "kafka", "topics", "spool", "slurm.hpc")),
         ["FAILED", "slurm.lost"],
         *(["ok", name] for name in ("meters", "rules", "sinks.store")),
     ]

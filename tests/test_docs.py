@@ -1,12 +1,9 @@
 """The docs agree with the code. Run as a module, this rewrites the table of fields."""
 
-import io
-import json
 import re
 
-import fastavro
-
-from coretally import _config
+from coretally import _config, client
+from coretally._config.kafka import KafkaSettings
 from coretally._config.sources import ApiSettings
 from coretally._config.values import Section
 from coretally._sacct.fields import GOOD_COMMAND
@@ -43,7 +40,7 @@ def test_every_field_of_events_and_workflows_is_documented():
 
 
 def test_every_setting_is_documented():
-    sections = [_config.Settings, *Section.__subclasses__(), *ApiSettings.__subclasses__()]
+    sections = [_config.Settings, *Section.__subclasses__(), *ApiSettings.__subclasses__(), KafkaSettings]
     names = {name for section in sections for name in section.model_fields}
     text = "".join(PAGES.values())
     assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", text)] == []
@@ -58,13 +55,14 @@ def test_links_lead_somewhere():
     assert [link for path, link in links if not (path.parent / link).exists()] == []
 
 
-def test_the_subscriber_s_example_reads_a_record(deployment):
+def test_the_subscribers_page_has_every_public_name_and_its_examples_run(deployment, capsys):
+    page = PAGES[ROOT / "docs/subscribing.md"]
+    assert [name for name in client.__all__ if not re.search(rf"[`.]{name}[`(]", page)] == []
     deployment.publish(record(1))
-    [message] = deployment.messages(deployment.topics.usage)
-    schemas = {m.key().decode(): m.value() for m in deployment.messages(deployment.topics.schemas)}
-    names = {"json": json, "io": io, "fastavro": fastavro, "schemas": schemas, "message": message.value()}
-    exec(re.search(r"(?s)```python\n(.*?)```", PAGES[RECORD_PAGE])[1], names)
-    assert (names["record"]["core_seconds"], names["record"]["end_time"]) == (7200, record(1).end_time)
+    deployment.config.rename("accounts.toml")
+    for example in re.findall(r"(?s)```python\n(.*?)```", page):
+        exec(example, {})
+    assert capsys.readouterr().out == "astro 7200.0\n" * 2
 
 
 if __name__ == "__main__":

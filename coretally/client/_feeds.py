@@ -1,7 +1,7 @@
 """How the messages of each topic are read and filtered."""
 
 from collections.abc import Iterable
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, get_args, get_type_hints
 
 import msgspec
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from coretally._errors import BadDataError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import published_schemas
 from coretally.schemas._avro import Decoder, writer_of
+from coretally.schemas._lifecycle import Kind
 from coretally.schemas._usage import UsageRecord
 
 T_co = TypeVar("T_co", covariant=True)
@@ -24,12 +25,14 @@ class Feed(Protocol[T_co]):
 
 
 class _Filter:
-    def __init__(self, **choices: Choice) -> None:
+    def __init__(self, kinds: tuple[str, ...], **choices: Choice) -> None:
         self._wanted = {
             field: {choice} if isinstance(choice, str) else set(choice)
             for field, choice in choices.items()
             if choice is not None
         }
+        if not self._wanted.get("kind", set()) <= set(kinds):  # a slip would read as no usage
+            raise ValueError(f"kind takes {', '.join(kinds)}")
 
     def misses(self, item: object) -> set[str]:
         return {field for field, values in self._wanted.items() if getattr(item, field) not in values}
@@ -39,7 +42,8 @@ class UsageFeed:
     topic = "usage"
 
     def __init__(self, site: Choice, vo: Choice, kind: Choice) -> None:
-        self._filter, self._decoder = _Filter(site=site, vo=vo, kind=kind), Decoder({})
+        self._filter = _Filter(get_args(get_type_hints(UsageRecord)["kind"]), site=site, vo=vo, kind=kind)
+        self._decoder = Decoder({})
 
     def read(self, cluster: Cluster, message: bytes) -> UsageRecord | None:
         if not self._decoder.knows(writer_of(message)):
@@ -54,7 +58,11 @@ class UsageFeed:
 
 class JsonFeed(Generic[T_co]):
     def __init__(self, topic: str, content: type[T_co], **choices: Choice) -> None:
-        self.topic, self._decoder, self._filter = topic, msgspec.json.Decoder(content), _Filter(**choices)
+        self.topic, self._decoder, self._filter = (
+            topic,
+            msgspec.json.Decoder(content),
+            _Filter(get_args(Kind), **choices),
+        )
 
     def read(self, cluster: Cluster, message: bytes) -> T_co | None:
         try:

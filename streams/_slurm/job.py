@@ -9,6 +9,7 @@ from coretally.streams._slurm.steps import Step, used
 from coretally.streams._slurm.times import Stamps, resolve
 
 # The cells that read_job takes, in order. A column that the input lacks is given as "".
+_LONGEST_ID = 40  # Slurm's own have ten digits at most
 FIELDS = (
     "JobIDRaw", "JobID", "State", "Submit", "Start", "End", "ElapsedRaw", "Elapsed", "Suspended",
     "AllocCPUS", "NCPUS", "AllocNodes", "NNodes", "AllocTRES", "ReqMem", "TotalCPU", "SystemCPU", "NodeList",
@@ -97,7 +98,7 @@ class JobReader:
             # The end reached slurmdbd before the start, and until that follows it shows placeholders.
             name = uid = gid = group = qos = ""
 
-        if not (raw_id.isdecimal() and raw_id.isascii()):
+        if not (raw_id.isdecimal() and raw_id.isascii() and len(raw_id) <= _LONGEST_ID):
             raw_id = self._raw_id(raw_id, job_id)
         if submit is None:
             if self._ledger:
@@ -120,7 +121,7 @@ class JobReader:
 
     def _raw_id(self, raw_id: str, job_id: str) -> str:
         """For input with no JobIDRaw. An array task's own number cannot be told from `10_2`."""
-        if raw_id or not values.is_job_id(job_id):
+        if raw_id or not values.is_job_id(job_id) or len(job_id.partition("_")[0]) > _LONGEST_ID:
             raise values.invalid("job id", raw_id or job_id)
         if self._ledger and not job_id.isdecimal():
             raise BadDataError(f"{job_id[:80]} is part of an array or a heterogeneous job, and needs JobIDRaw")

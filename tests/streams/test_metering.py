@@ -4,7 +4,7 @@ import random
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from coretally.schemas import _avro
@@ -114,6 +114,7 @@ def test_a_poll_with_a_missing_or_unreadable_chunk_is_not_complete(middle):
 
 
 @given(st.integers(0, 10**6))
+@example(86400)  # a job id of 5,000 digits
 def test_no_cell_can_stop_the_meters(seed):
     draw, body = (
         random.Random(seed),

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import json
+import re
 import signal
 import subprocess
 import time
@@ -155,9 +156,8 @@ def test_no_secret_reaches_a_topic_a_log_or_the_state_folder(deployment, tmp_pat
     places = {"log": deployment.log().encode(), "output": (imported.err + checked.out).encode()}
     for topic in deployment.cluster.topic_names():
         if topic.startswith(f"{deployment.topics.prefix}."):
-            values = [(m.key() or b"") + (zstandard.decompress(m.value()) if ".raw." in topic else m.value() or b"")
-                      for m in deployment.messages(topic)]  # fmt: skip
-            places[topic] = b"".join(values)
+            unpack = zstandard.decompress if re.match(deployment.topics.raw_pattern, topic) else bytes
+            places[topic] = b"".join((m.key() or b"") + unpack(m.value() or b"") for m in deployment.messages(topic))
     places |= {path.name: path.read_bytes() for path in (tmp_path / "state/cursors").iterdir()}
     assert [
         (place, secret) for place, content in places.items() for secret in secrets if secret.encode() in content

@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coretally.client import Error, Total, Totals
+from tests.support.samples import record
+
+VERSIONS = [
+    record(1),
+    record(1, revision=2, change="corrected", project="bio", core_seconds=0.1, cpu_seconds=None),
+    record(2, project="bio", core_seconds=0.2),
+    record(3, project="gone"),
+    record(3, project="gone", revision=2, change="retracted"),
+    record(4, revision=7, core_seconds=1.0),
+    record(4, generation=2, core_seconds=None, gpu_seconds=None, cpu_seconds=None),
+    record(5, billed_elsewhere=True),
+]
+CURRENT = {"bio": Total(2, 0, 0.3, 7200, 5400), "astro": Total(1, 1, None, None, None)}
+
+
+@given(st.permutations(VERSIONS * 2), st.integers(0, 16))
+def test_versions_count_once_in_any_order_and_across_a_restart(versions, restart):
+    totals = Totals("project")
+    for number, version in enumerate(versions):
+        if number == restart:
+            totals = Totals.from_bytes(totals.to_bytes())
+        totals.add(version)
+    assert dict(totals) == CURRENT
+
+
+def test_add_says_whether_a_version_was_news():
+    totals = Totals()
+    assert [totals.add(VERSIONS[n]) for n in (1, 1, 0, 2)] == [True, False, False, True]
+    assert totals[()].records == 2
+
+
+def test_several_fields_give_a_tuple_as_the_key():
+    totals = Totals("site", "vo")
+    totals.add(record(1))
+    assert list(totals) == [("uni", None)]
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="cannot total by 'cores'"):
+        Totals("cores")
+    with pytest.raises(Error, match="saved totals"):
+        Totals.from_bytes(Totals().to_bytes()[:-1])

@@ -1,0 +1,292 @@
+"""Sites, stages and subscribers on one real broker with TLS, SCRAM, mutual TLS and the authorizer."""
+
+import json
+import subprocess
+import sys
+import time
+import tomllib
+
+import psutil
+import pytest
+import tomli_w
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
+
+from coretally import _config, client
+from coretally._errors import TransientError
+from coretally._kafka.writing import AckedWriter
+from tests.support.bigquery import Dataset
+from tests.support.chunks import chunk
+from tests.support.deployment import CORETALLY
+from tests.support.fake_slurm import FakeSlurm
+from tests.support.federation import cluster_of, running_federation
+from tests.support.gratia import Receiver
+from tests.support.pilots import line, pilot
+from tests.support.registry import Registry
+from tests.support.samples import ROOT, job, sacct
+from tests.support.simulated_day import Day
+from tests.support.waiting import wait_for
+
+SITES = {"uni": 3, "uni-west": 4, "lab": 5}  # and how many jobs each has
+
+
+@pytest.fixture(scope="module")
+def centre(tmp_path_factory, emulator):
+    """Its stages run from the start, so every site is added to a running intake."""
+    with running_federation(tmp_path_factory.mktemp("centre")) as made, Receiver() as gratia, Registry() as registry:
+        made.bigquery, made.gratia = Dataset(emulator), gratia
+        sinks = {"bigquery": made.bigquery.section, "gratia": {"url": gratia.url}, "registry": {"url": registry.url}}
+        made.configure(sinks={"store": {}} | sinks)
+        made.run("stage", "add")
+        made.stages = {stage: made.start(*stage.split("-")) for stage in made.settings.central_stages}
+        yield made
+        assert [stage for stage, process in made.stages.items() if process.poll() is not None] == []
+
+
+@pytest.fixture(scope="module")
+def sites(centre):
+    """Each has polled its cluster once. `lab` signs in by certificate."""
+    files, now = {}, int(time.time())
+    for name, jobs in SITES.items():
+        (centre.folder / name).mkdir()
+        slurm = FakeSlurm(centre.folder / name)
+        slurm.add(*(job(n, Submit=now - 200, Start=now - 110, End=now - 10) for n in range(1, jobs + 1)))
+        source = {"bin_dir": str(slurm.bin_dir), "lag": 0, "sweep_depth": 0}
+        by_certificate = ["--subject", centre.certify(name)] if name == "lab" else []
+        files[name] = centre.add("site", name, "--slurm", "hpc", *by_certificate, slurm={"hpc": source})
+        centre.run("produce", "--once", config=files[name])
+    return files
+
+
+def records_of(centre, reporter, count):
+    def found():
+        records = [row for row in centre.usage() if row["reporter"] == reporter]
+        return len(records) >= count and records
+
+    return wait_for(found, f"the records of {reporter}")
+
+
+def write_error(cluster, topic):
+    errors, producer = [], cluster.producer()
+    producer.produce(topic, b"x", on_delivery=lambda error, _: errors.append(error))
+    producer.flush()
+    return errors[0] and errors[0].code()
+
+
+def read_error(cluster, topic, group=None):
+    consumer = cluster.consumer(group or cluster.topics.reader_group, {"enable.partition.eof": True})
+    try:
+        consumer.assign([TopicPartition(topic, 0, 0)])
+        error = wait_for(lambda: consumer.consume(1, 0.1), "an answer")[0].error()
+        return error.code() if error and error.code() != KafkaError._PARTITION_EOF else None
+    finally:
+        consumer.close()
+
+
+def code_of(replies):
+    [reply] = replies.values()
+    return reply.exception() and reply.exception().args[0].code()
+
+
+DENIED = KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+def test_three_sites_deliver_to_every_sink(centre, sites):
+    expected = sorted((site, 200) for site, jobs in SITES.items() for _ in range(jobs))
+
+    def ours(rows):
+        return sorted((row["site"], row["core_seconds"]) for row in rows if row["site"] in SITES)
+
+    wait_for(lambda: centre.bigquery.count() >= len(expected) <= len(centre.gratia.documents), "BigQuery and Gratia")
+    wait_for(lambda: len(ours(centre.stored())) >= len(expected), "the store")
+    wait_for(lambda: len(centre.messages(centre.topics.confluent)) >= len(expected), "the framed copies")
+    documents = [d for d in centre.gratia.documents.values() if d["SiteName"] in SITES]
+    assert ours(centre.bigquery.records()) == ours(centre.stored()) == expected
+    assert sorted((d["SiteName"], int(d["Processors"]) * d["WallDuration"]) for d in documents) == expected
+
+
+@pytest.mark.parametrize("site", SITES)
+def test_a_site_has_its_own_raw_topics_and_nothing_else(centre, sites, site):
+    cluster, names = cluster_of(sites[site]), centre.topics
+    others = [names.raw(other, "hpc") for other in SITES if other != site] + [names.usage]
+    assert cluster.topic_names() == [names.heartbeats(site), names.raw(site, "hpc")]
+    assert read_error(cluster, names.raw(site, "hpc")) is None
+    assert {(read_error(cluster, topic), write_error(cluster, topic)) for topic in others} == {(DENIED, DENIED)}
+
+
+def test_a_site_cannot_change_its_topics_or_its_rights(centre, sites):
+    cluster, own = cluster_of(sites["uni"]), centre.topics.raw("uni", "hpc")
+    shorter = [ConfigEntry("retention.ms", "1", incremental_operation=AlterConfigOpType.SET)]
+    replies = [
+        cluster.admin.create_topics([NewTopic(centre.topics.raw("uni", "more"), 1)]),
+        cluster.admin.delete_topics([own]),
+        cluster.admin.delete_records([TopicPartition(own, 0, 1)]),
+        cluster.admin.incremental_alter_configs([ConfigResource("topic", own, incremental_configs=shorter)]),
+    ]
+    assert [code_of(reply) for reply in replies] == [DENIED] * 4
+    with pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
+        cluster.consumer(centre.topics.of_generation(1, "intake")).commit(
+            offsets=[TopicPartition(own, 0, 99)], asynchronous=False
+        )
+    assert "does not allow fed.site.uni.1" in centre.run("site", "add", "evil", config=sites["uni"], status=1).stderr
+
+
+def test_a_source_that_was_not_added_is_told_what_to_ask_for(centre, sites):
+    (centre.folder / "jobs.txt").write_text(sacct(job(1, Cluster="other")))
+    said = centre.run("import", "sacct", "jobs.txt", config=sites["uni"], status=1).stderr
+    assert "coretally site add uni --source other" in said
+
+
+def test_stages_have_only_their_own_rights(centre, sites):
+    names, observations = centre.topics, centre.topics.of_generation(1, "observations")
+    raw = names.raw("uni", "hpc")
+    barred = {"intake": (names.usage, raw, names.members), "stream": (raw, names.generations)}
+    barred |= {"sink-gratia": (names.usage, observations), "sink-store": (names.usage, names.gratia)}
+    for stage, topics in barred.items():
+        cluster = cluster_of(centre.folder / f"logins/{stage}.toml")
+        assert {write_error(cluster, topic) for topic in topics} == {DENIED}
+        assert read_error(cluster, names.usage if stage in ("intake", "stream") else raw) == DENIED
+
+
+def test_a_revoked_site_is_cut_off_on_its_open_connections_too(centre):
+    path = centre.add("site", "gone", "--slurm", "hpc")
+    cluster, topic = cluster_of(path), centre.topics.raw("gone", "hpc")
+    writer, reader = AckedWriter(cluster), cluster.consumer(centre.topics.reader_group)
+    writer.write(topic, chunk(job(1)))
+    writer.flush()
+    reader.assign([TopicPartition(topic, 0, 0)])
+    assert wait_for(lambda: reader.consume(1, 0.1), "its own message")[0].error() is None
+
+    centre.run("site", "revoke", "gone")
+    with pytest.raises(TransientError, match="uthorization failed"):
+        writer.write(topic, chunk(job(2)))
+        writer.flush()
+    assert wait_for(lambda: reader.consume(1, 0.1), "a refusal")[0].error().code() == DENIED
+    assert "Authentication failed" in centre.run("check", config=path, status=1).stdout
+
+    centre.run("site", "add", "gone")  # admitting it again must not revive the old connections
+    assert write_error(cluster_of(path), centre.topics.heartbeats("gone")) != DENIED
+    assert code_of(cluster.admin.describe_configs([ConfigResource("topic", topic)])) == DENIED
+    assert [row["job_id"] for row in records_of(centre, "gone", 1)] == ["1"]
+    assert len(centre.messages(topic)) == 1
+    reader.close()
+
+
+def test_rotating_keeps_the_file_s_other_settings_and_may_overlap(centre):
+    path, topic = centre.add("site", "turn", "--slurm", "hpc", spool_mb=7), centre.topics.raw("turn", "hpc")
+    first = cluster_of(path)
+    centre.run("site", "rotate", "turn", "--keep-old")
+    second = cluster_of(path)
+    assert first.describe(topic) == second.describe(topic) == centre.cluster.describe(topic)
+    centre.run("site", "revoke", "turn", "--old")
+    assert (first.topic_names(), topic in second.topic_names()) == ([], True)
+    centre.run("site", "rotate", "turn")
+    assert (second.topic_names(), topic in cluster_of(path).topic_names()) == ([], True)
+    assert (_config.load(path).spool_mb, path.stat().st_mode & 0o777) == (7, 0o600)
+    listed = map(json.loads, centre.run("site", "list", "--format", "jsonl").stdout.splitlines())
+    assert {"name": "turn", "state": "active", "logins": ["fed.site.turn.3"], "sources": ["hpc"]}.items() <= next(
+        row for row in listed if row["name"] == "turn"
+    ).items()
+
+
+def test_the_quota_is_as_kafka_s_own_tool_reads_it(centre):
+    centre.run("site", "add", "slow", "--quota-kb", 250)
+    tool = ["kafka.admin.ConfigCommand", "--bootstrap-server", centre.broker.address, "--describe"]
+    said = subprocess.check_output([*centre.broker._java(), *tool, "--user", "fed.site.slow.1"], text=True)
+    assert "producer_byte_rate=250000.0" in said
+
+
+def test_a_pool_reports_only_for_the_sites_that_it_is_configured_for(centre):
+    path = centre.add("site", "osg", "--source", "pool", "--reports-for", "LAKE_*", htcondor={})
+    named = ("LAKE_CE", "osg", "uni", None)
+    pilots = [pilot(f"p{n}", GLIDEIN_ResourceName=site) for n, site in enumerate(named)]
+    (centre.folder / "polls.jsonl").write_text(line(100, *pilots) + line(9000) + line(20_000))
+    centre.run("import", "startd", "polls.jsonl", "--pool", "pool", config=path)
+    assert sorted(row["site"] for row in records_of(centre, "osg", 3)) == ["LAKE_CE", "osg", "osg"]
+    [refused] = [reject for reject in centre.rejects() if "osg may not" in reject["reason"]]
+    assert "may not report for the site uni" in refused["reason"]
+
+
+def test_a_site_cut_off_for_a_day_ends_with_the_same_records(centre, tmp_path, monkeypatch):
+    day = Day(tmp_path, monkeypatch)
+    with day:
+        linked = centre.add("site", "linked", *day.options, **day.sections())
+        cut = centre.add("site", "cut", *day.options, "--subject", centre.certify("cut"), **day.sections())
+        with day.producing(linked, cut):
+            day.pass_hours(1)
+        with centre.relays["certificate_port"].cut():  # the other site comes in by password
+            before = {source: len(centre.messages(centre.topics.raw("cut", source))) for source in day.sources}
+            for _ in range(2):  # the producers restart halfway
+                with day.producing(linked, cut):
+                    day.pass_hours(12)
+            assert before == {source: len(centre.messages(centre.topics.raw("cut", source))) for source in before}
+        with day.producing(linked, cut):
+            day.pass_hours(4)
+            wait_for(lambda: not list(centre.folder.glob("*-state/spool/*/*.chunk")), "the spools to drain")
+    wait_for(centre.metered, "the meters")
+
+    def of(site):
+        rows = [row | {"origin": None} for row in centre.usage() if row["reporter"] == site]
+        return sorted((json.dumps(row).replace(f'"{site}', '"SITE') for row in rows), key=str)
+
+    charged = dict.fromkeys(day.sources, 0)
+    for row in map(json.loads, of("cut")):
+        charged[row["source"]] += row["core_seconds"]
+    assert charged == day.core_seconds
+    assert of("cut") == of("linked")
+
+
+def test_a_subscriber_reads_what_it_was_given_in_groups_of_its_own(centre, sites):
+    path, names = centre.add("subscriber", "team", "--topic", "usage"), centre.topics
+    records_of(centre, "uni-west", 4)
+    with client.usage("g", site="uni-west", follow=False, config=path) as records:
+        assert ([record.core_seconds for record in records], records.commit()) == ([200] * 4, True)
+    with pytest.raises(client.Error, match=r"does not allow fed\.subscriber\.team\.1 to use fed\.lifecycle"):
+        client.lifecycle(config=path).poll()
+    cluster = cluster_of(path)
+    assert (write_error(cluster, names.usage), read_error(cluster, names.raw("uni", "hpc"))) == (DENIED, DENIED)
+    with pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
+        cluster.consumer(names.subscriber_groups("team-b") + "g").committed([TopicPartition(names.usage, 0)], 30)
+
+    plain = [sys.executable, "-X", "importtime", ROOT / "examples/plain_consumer.py", path]
+    done = subprocess.run(plain, capture_output=True, text=True, check=True)
+    assert sum(json.loads(row)["site"] == "uni-west" for row in done.stdout.splitlines()) == 4
+    assert "coretally" not in done.stderr
+
+
+def test_faust_signs_in_by_certificate_too(centre, sites):
+    subject = centre.certify("stream", "logins")
+    centre.run("stage", "rotate", "stream", "--subject", subject, "--out", "logins/new")
+    centre.stages["stream"].terminate()
+    centre.stages["stream"].wait()
+    (centre.folder / "logins/new").replace(centre.folder / "logins/stream.toml")
+    centre.stages["stream"] = centre.start("stream")
+    (centre.folder / "jobs.txt").write_text(sacct(job(99)))
+    centre.run("import", "sacct", "jobs.txt", config=centre.add("site", "late", "--slurm", "hpc"))
+    assert [row["core_seconds"] for row in records_of(centre, "late", 1)] == [200]
+
+
+def test_check_passes_at_the_centre_and_at_a_site(centre, sites):
+    for path in (centre.config, sites["uni"], sites["lab"]):
+        assert "none could lose data" in centre.run("check", config=path).stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"password": "s3cret-but-wrong"}, "Authentication failed"), ({"ca": None}, "certificate")]
+)
+def test_a_failed_login_names_its_cause(centre, sites, tmp_path, change, cause):
+    values = tomllib.loads(sites["uni"].read_text())
+    values["kafka"] = {name: value for name, value in (values["kafka"] | change).items() if value}
+    (tmp_path / "site.toml").write_text(tomli_w.dumps(values))
+    done = subprocess.run([*CORETALLY, "check", "-c", tmp_path / "site.toml"], capture_output=True, text=True)
+    assert (done.returncode, cause in done.stdout, "s3cret" in done.stdout + done.stderr) == (1, True, False)
+
+
+def test_no_password_is_in_a_log_a_topic_or_an_argument(centre, sites):
+    files = [*centre.folder.glob("*.toml"), *centre.folder.glob("logins/*.toml")]
+    passwords = {tomllib.loads(path.read_text())["kafka"].get("password") for path in files} - {None}
+    seen = centre.said + centre.log() + str([child.cmdline() for child in psutil.Process().children(recursive=True)])
+    for path in (centre.folder / "state/broker").rglob("*"):
+        if path.suffix in (".log", ".properties"):
+            seen += path.read_text(errors="replace")
+    assert (len(passwords) >= 7, [password for password in passwords if password in seen]) == (True, [])
