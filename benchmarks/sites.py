@@ -18,7 +18,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from benchmarks.measure import BIN, require
+from benchmarks.measure import BIN, peak_mib, require
 from coretally import _config
 from coretally._broker.server import LocalBroker, free_port
 from coretally._cli import app
@@ -104,6 +104,10 @@ def write_history(path: Path, jobs: int) -> tuple[int, int]:
     return runs, core_seconds
 
 
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.glob("coretally.*/*.log"))
+
+
 def measure(folder: Path, sites: int, jobs: int, stack: contextlib.ExitStack) -> float:
     """Returns the longest delay during the backfill."""
     config = folder / "coretally.toml"
@@ -113,13 +117,15 @@ def measure(folder: Path, sites: int, jobs: int, stack: contextlib.ExitStack) ->
     )
     settings = _config.load(config)
     runs, core_seconds = write_history(folder / "history.txt", jobs)
-    cluster = Cluster(settings.kafka, stack.enter_context(LocalBroker(folder / "broker", settings.broker)).address)
+    broker = stack.enter_context(LocalBroker(folder / "broker", settings.broker))
+    cluster = Cluster(settings.kafka, broker.address)
     files = [folder / f"site-{number}.toml" for number in range(sites)]
     with contextlib.redirect_stderr(io.StringIO()):
         for words in [("stage", "add"), *(("site", "add", f.stem, "--slurm", "hpc", "--out", f) for f in files)]:
             app([*map(str, words), "-c", str(config)], standalone_mode=False)
     stages = [spawn([BIN / "coretally", *stage.split("-"), "-c", config]) for stage in settings.central_stages]
     stack.callback(end, stages)
+    processes = dict(zip(["broker", *settings.central_stages], [broker.process, *stages], strict=True))
     small, watch, stop = [SmallSite(file) for file in files[1:]], Watch(cluster), threading.Event()
     with ThreadPoolExecutor(1) as thread:
         polling = thread.submit(keep_polling, small, watch.sent, stop)
@@ -147,12 +153,13 @@ def measure(folder: Path, sites: int, jobs: int, stack: contextlib.ExitStack) ->
     for where, arrived in (("usage", watch.in_usage), ("the store", watch.in_store)):
         for when, period in (("before", (warm, began)), ("during", (began, ended))):
             delays = watch.delays(arrived, *period)
-            figures = (
-                statistics.median(delays),
-                statistics.quantiles(delays, n=100, method="inclusive")[-1],
-                max(delays),
-            )
+            percentiles = statistics.quantiles(delays, n=100, method="inclusive")
+            figures = percentiles[49], percentiles[98], max(delays)
             print(f"{f'{where}, {when} the backfill':40}{len(delays):8,}" + "".join(f"{s:8.1f}" for s in figures))
+    everything = runs + len(watch.sent)
+    print(f"\nBytes a run: {size_of(folder / 'broker/data') / everything:.0f} in Kafka,", end=" ")
+    print(f"{settings.store_path.stat().st_size / everything:.0f} in the store")
+    print("Peak resident MiB:", ", ".join(f"{name} {peak_mib(process):.0f}" for name, process in processes.items()))
     return max(watch.delays(watch.in_store, began, ended))
 
 

@@ -58,11 +58,8 @@ class UsageFeed:
 
 class JsonFeed(Generic[T_co]):
     def __init__(self, topic: str, content: type[T_co], **choices: Choice) -> None:
-        self.topic, self._decoder, self._filter = (
-            topic,
-            msgspec.json.Decoder(content),
-            _Filter(get_args(Kind), **choices),
-        )
+        self.topic, self._decoder = topic, msgspec.json.Decoder(content)
+        self._filter = _Filter(get_args(Kind), **choices)
 
     def read(self, cluster: Cluster, message: bytes) -> T_co | None:
         try:

@@ -38,10 +38,8 @@ def test_confluent_s_client_reads_each_record_under_its_key_and_partition(deploy
     assert sorted((row["job_id"], row["core_seconds"]) for row in rows) == [(str(n), 7200) for n in range(10)]
     originals = deployment.messages(deployment.topics.usage)
     assert {(m.key(), m.partition()) for m in copies} == {(m.key(), m.partition()) for m in originals}
-    assert (registry.subjects, registry.logins) == (
-        {f"{deployment.topics.confluent}-value"},
-        {"Basic YWRhOnMzY3JldA=="},
-    )
+    assert registry.subjects == {f"{deployment.topics.confluent}-value"}
+    assert registry.logins == {"Basic YWRhOnMzY3JldA=="}
 
 
 def test_each_is_copied_once_through_a_failure_and_lost_offsets(deployment, registry, monkeypatch):

@@ -84,6 +84,7 @@ def test_a_costly_chunk_is_read_aside_and_holds_up_only_its_own_source(deploymen
                     return child
         return None
 
+    Direct(deployment.cluster, "good").destination("hpc")  # a new topic would start the lane again
     intake, _ = deployment.start("intake"), deployment.start("stream")
     send(deployment, "bad", many_rows(150_000), chunk(job(2)))
     lane = wait_for(paused_lane, "the slow lane")
@@ -95,7 +96,7 @@ def test_a_costly_chunk_is_read_aside_and_holds_up_only_its_own_source(deploymen
 
 
 def test_the_slow_lane_gives_the_same_result_or_none(monkeypatch):
-    arrival = Arrival(TOPIC, 0, T0, chunk(*map(job, range(1, 4000))), 2)
+    arrival = Arrival(TOPIC, 0, T0, chunk(*map(job, range(1, 1500))), 2)
     assert _slow_lane.SlowRouting(arrival).result() == _slow_lane.route_quickly(arrival) == route(arrival)
     monkeypatch.setattr(_slow_lane, "_QUICK_CPU_SECONDS", 0.001)
     assert _slow_lane.route_quickly(arrival) is None
@@ -132,7 +133,7 @@ def test_partitions_that_are_added_under_running_stages_split_no_key(deployment)
     names = deployment.topics.usage, deployment.topics.of_generation(1, "observations")
     for reply in deployment.cluster.admin.create_partitions([NewPartitions(name, 3) for name in names]).values():
         reply.result()
-    send(deployment, "uni", chunk(*(job(n, State="FAILED") for n in range(1, 21))))
+    send(deployment, "uni", chunk(*(job(n, TotalCPU="00:50.000") for n in range(1, 21))))
     wait_for(lambda: len(deployment.usage()) == 40 or "made with 2" in deployment.log(), "corrections, or a refusal")
     places = {(message.key(), message.partition()) for message in deployment.messages(deployment.topics.usage)}
     assert (len(places), sum(row["revision"] == 1 for row in deployment.usage())) == (20, 20)

@@ -9,12 +9,11 @@ import tomllib
 import psutil
 import pytest
 import tomli_w
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from aiokafka.errors import SaslAuthenticationFailed
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from coretally import _config, client
-from coretally._errors import TransientError
-from coretally._kafka.writing import AckedWriter
 from tests.support.bigquery import Dataset
 from tests.support.chunks import chunk
 from tests.support.deployment import CORETALLY
@@ -26,6 +25,7 @@ from tests.support.registry import Registry
 from tests.support.samples import ROOT, job, sacct
 from tests.support.simulated_day import Day
 from tests.support.waiting import wait_for
+from tests.support.wire import ALLOWED, GROUP_DENIED, TOPIC_DENIED, Wire
 
 SITES = {"uni": 3, "uni-west": 4, "lab": 5}  # and how many jobs each has
 
@@ -66,29 +66,9 @@ def records_of(centre, reporter, count):
     return wait_for(found, f"the records of {reporter}")
 
 
-def write_error(cluster, topic):
-    errors, producer = [], cluster.producer()
-    producer.produce(topic, b"x", on_delivery=lambda error, _: errors.append(error))
-    producer.flush()
-    return errors[0] and errors[0].code()
-
-
-def read_error(cluster, topic, group=None):
-    consumer = cluster.consumer(group or cluster.topics.reader_group, {"enable.partition.eof": True})
-    try:
-        consumer.assign([TopicPartition(topic, 0, 0)])
-        error = wait_for(lambda: consumer.consume(1, 0.1), "an answer")[0].error()
-        return error.code() if error and error.code() != KafkaError._PARTITION_EOF else None
-    finally:
-        consumer.close()
-
-
 def code_of(replies):
     [reply] = replies.values()
     return reply.exception() and reply.exception().args[0].code()
-
-
-DENIED = KafkaError.TOPIC_AUTHORIZATION_FAILED
 
 
 def test_three_sites_deliver_to_every_sink(centre, sites):
@@ -110,8 +90,9 @@ def test_a_site_has_its_own_raw_topics_and_nothing_else(centre, sites, site):
     cluster, names = cluster_of(sites[site]), centre.topics
     others = [names.raw(other, "hpc") for other in SITES if other != site] + [names.usage]
     assert cluster.topic_names() == [names.heartbeats(site), names.raw(site, "hpc")]
-    assert read_error(cluster, names.raw(site, "hpc")) is None
-    assert {(read_error(cluster, topic), write_error(cluster, topic)) for topic in others} == {(DENIED, DENIED)}
+    with Wire(sites[site]) as wire:
+        assert (wire.read(names.raw(site, "hpc")), wire.write(names.heartbeats(site))) == (ALLOWED, ALLOWED)
+        assert {code for topic in others for code in (wire.read(topic), wire.write(topic))} == {TOPIC_DENIED}
 
 
 def test_a_site_cannot_change_its_topics_or_its_rights(centre, sites):
@@ -123,11 +104,10 @@ def test_a_site_cannot_change_its_topics_or_its_rights(centre, sites):
         cluster.admin.delete_records([TopicPartition(own, 0, 1)]),
         cluster.admin.incremental_alter_configs([ConfigResource("topic", own, incremental_configs=shorter)]),
     ]
-    assert [code_of(reply) for reply in replies] == [DENIED] * 4
-    with pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
-        cluster.consumer(centre.topics.of_generation(1, "intake")).commit(
-            offsets=[TopicPartition(own, 0, 99)], asynchronous=False
-        )
+    assert [code_of(reply) for reply in replies] == [TOPIC_DENIED] * 4
+    with Wire(sites["uni"]) as wire:
+        groups = centre.topics.of_generation(1, "intake"), centre.topics.reader_group
+        assert {wire.commit(group, own) for group in groups} == {GROUP_DENIED}
     assert "does not allow fed.site.uni.1" in centre.run("site", "add", "evil", config=sites["uni"], status=1).stderr
 
 
@@ -143,33 +123,27 @@ def test_stages_have_only_their_own_rights(centre, sites):
     barred = {"intake": (names.usage, raw, names.members), "stream": (raw, names.generations)}
     barred |= {"sink-gratia": (names.usage, observations), "sink-store": (names.usage, names.gratia)}
     for stage, topics in barred.items():
-        cluster = cluster_of(centre.folder / f"logins/{stage}.toml")
-        assert {write_error(cluster, topic) for topic in topics} == {DENIED}
-        assert read_error(cluster, names.usage if stage in ("intake", "stream") else raw) == DENIED
+        with Wire(centre.folder / f"logins/{stage}.toml") as wire:
+            assert {wire.write(topic) for topic in topics} == {TOPIC_DENIED}
+            assert wire.read(names.usage if stage in ("intake", "stream") else raw) == TOPIC_DENIED
 
 
-def test_a_revoked_site_is_cut_off_on_its_open_connections_too(centre):
-    path = centre.add("site", "gone", "--slurm", "hpc")
-    cluster, topic = cluster_of(path), centre.topics.raw("gone", "hpc")
-    writer, reader = AckedWriter(cluster), cluster.consumer(centre.topics.reader_group)
-    writer.write(topic, chunk(job(1)))
-    writer.flush()
-    reader.assign([TopicPartition(topic, 0, 0)])
-    assert wait_for(lambda: reader.consume(1, 0.1), "its own message")[0].error() is None
+@pytest.mark.parametrize("name", ["gone", "gone-tls"])
+def test_a_revoked_site_is_cut_off_on_its_open_connections_too(centre, name):
+    def login(suffix):
+        return ["--subject", centre.certify(name + suffix)] if name == "gone-tls" else []
 
-    centre.run("site", "revoke", "gone")
-    with pytest.raises(TransientError, match="uthorization failed"):
-        writer.write(topic, chunk(job(2)))
-        writer.flush()
-    assert wait_for(lambda: reader.consume(1, 0.1), "a refusal")[0].error().code() == DENIED
-    assert "Authentication failed" in centre.run("check", config=path, status=1).stdout
-
-    centre.run("site", "add", "gone")  # admitting it again must not revive the old connections
-    assert write_error(cluster_of(path), centre.topics.heartbeats("gone")) != DENIED
-    assert code_of(cluster.admin.describe_configs([ConfigResource("topic", topic)])) == DENIED
-    assert [row["job_id"] for row in records_of(centre, "gone", 1)] == ["1"]
-    assert len(centre.messages(topic)) == 1
-    reader.close()
+    path, topic = centre.add("site", name, "--slurm", "hpc", *login("")), centre.topics.raw(name, "hpc")
+    with Wire(path) as wire:
+        assert (wire.write(topic, chunk(job(1))), wire.read(topic)) == (ALLOWED, ALLOWED)
+        centre.run("site", "revoke", name)
+        assert (wire.write(topic, chunk(job(2))), wire.read(topic)) == (TOPIC_DENIED, TOPIC_DENIED)
+        if name == "gone":
+            with pytest.raises(SaslAuthenticationFailed):
+                Wire(path)
+        centre.run("site", "add", name, *login("-2"), "--out", f"{name}-2.toml")
+        assert wire.write(topic, chunk(job(3))) == TOPIC_DENIED
+    assert ([row["job_id"] for row in records_of(centre, name, 1)], len(centre.messages(topic))) == (["1"], 1)
 
 
 def test_rotating_keeps_the_file_s_other_settings_and_may_overlap(centre):
@@ -243,15 +217,20 @@ def test_a_subscriber_reads_what_it_was_given_in_groups_of_its_own(centre, sites
         assert ([record.core_seconds for record in records], records.commit()) == ([200] * 4, True)
     with pytest.raises(client.Error, match=r"does not allow fed\.subscriber\.team\.1 to use fed\.lifecycle"):
         client.lifecycle(config=path).poll()
-    cluster = cluster_of(path)
-    assert (write_error(cluster, names.usage), read_error(cluster, names.raw("uni", "hpc"))) == (DENIED, DENIED)
-    with pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
-        cluster.consumer(names.subscriber_groups("team-b") + "g").committed([TopicPartition(names.usage, 0)], 30)
+    with Wire(path) as wire:
+        assert {wire.write(names.usage), wire.read(names.raw("uni", "hpc")), wire.read(names.rejects)} == {TOPIC_DENIED}
+        groups = names.subscriber_groups("team-b") + "g", names.sink_group("store")
+        assert {wire.commit(group, names.usage) for group in groups} == {GROUP_DENIED}
 
     plain = [sys.executable, "-X", "importtime", ROOT / "examples/plain_consumer.py", path]
     done = subprocess.run(plain, capture_output=True, text=True, check=True)
     assert sum(json.loads(row)["site"] == "uni-west" for row in done.stdout.splitlines()) == 4
     assert "coretally" not in done.stderr
+
+    with client.usage(config=path) as records, pytest.raises(client.Error, match="uthorization failed"):
+        assert records.poll(60)
+        centre.run("subscriber", "revoke", "team")
+        wait_for(lambda: records.poll(0.1) and False, "the refusal")
 
 
 def test_faust_signs_in_by_certificate_too(centre, sites):
