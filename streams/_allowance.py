@@ -8,8 +8,15 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-LEAST_ROWS, MOST_ROWS = 500, 16_000
-_PROMPT_SECONDS = 2
+
+class Bounds(NamedTuple):
+    least: int
+    most: int
+    prompt_seconds: float
+
+
+SHARED = Bounds(500, 16_000, 2)
+ALONE = Bounds(16_000, 64_000, 6)  # for an only site. Short backlogs mean small transactions, which are slower
 
 
 class _Sent(NamedTuple):
@@ -22,9 +29,13 @@ class Allowance:
     """A chunk is never split, so one more may follow whatever is below the allowance."""
 
     def __init__(self) -> None:
-        self._allowed = LEAST_ROWS
+        self._bounds, self._allowed = SHARED, SHARED.least
         self._sent: deque[_Sent] = deque()
         self.unmetered = 0
+
+    def keep_within(self, bounds: Bounds) -> None:
+        if bounds != self._bounds:
+            self._bounds, self._allowed = bounds, bounds.least
 
     def admits(self, taken: int = 0) -> bool:
         """`taken` rows are about to be sent."""
@@ -43,9 +54,10 @@ class Allowance:
             took = took or now - done.time
         if took is None:
             return
+        least, most, prompt_seconds = self._bounds
         if not (wants_more or self._sent):
-            self._allowed = LEAST_ROWS
-        elif took > _PROMPT_SECONDS:
-            self._allowed = max(LEAST_ROWS, self._allowed // 2)
+            self._allowed = least
+        elif took > prompt_seconds:
+            self._allowed = max(least, self._allowed // 2)
         elif wants_more:
-            self._allowed = min(MOST_ROWS, self._allowed * 2)
+            self._allowed = min(most, self._allowed * 2)

@@ -22,7 +22,7 @@ from coretally._kafka.rules import put_in_force, require_in_force
 from coretally._kafka.stage import keep_running
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas._rules import Rules
-from coretally.streams._allowance import Allowance
+from coretally.streams._allowance import ALONE, SHARED, Allowance
 from coretally.streams._inbox import Inbox, Source
 from coretally.streams._routing import Arrival, RawTopic, Routed
 from coretally.streams._slow_lane import SlowRouting, route_quickly
@@ -132,9 +132,14 @@ class _Intake:
             another_round, now = False, time.monotonic()
             for site in list(self._inbox.sites.values()):
                 ready = (source for source in site if source.is_ready(now) and self._has_lane(source))
-                if source := next((s for s in ready if self._allowances[s.topic].admits(taken[s.topic])), None):
+                if source := next((s for s in ready if self._has_room(s.topic, taken[s.topic])), None):
                     another_round = True
                     yield source
+
+    def _has_room(self, topic: RawTopic, taken: int) -> bool:
+        allowance = self._allowances[topic]
+        allowance.keep_within(ALONE if len(self._inbox.sites) == 1 else SHARED)
+        return allowance.admits(taken)
 
     def _has_lane(self, source: Source) -> bool:
         """A site has one slow lane at most, so that it cannot take them all."""

@@ -1,8 +1,8 @@
-from coretally.streams._allowance import LEAST_ROWS, MOST_ROWS, Allowance
+from coretally.streams._allowance import ALONE, SHARED, Allowance
 
 
 def room(allowance):
-    return next(taken for taken in range(2 * MOST_ROWS) if not allowance.admits(taken))
+    return next(taken for taken in range(100_000) if not allowance.admits(taken))
 
 
 def round_trip(allowance, seconds, wants_more=True):
@@ -13,7 +13,7 @@ def round_trip(allowance, seconds, wants_more=True):
 
 def test_rows_count_until_every_partition_has_passed_them():
     allowance = Allowance()
-    allowance.sent(LEAST_ROWS, {0: 5, 1: 9}, 0)
+    allowance.sent(500, {0: 5, 1: 9}, 0)
     for positions in ({}, {0: 6}, {0: 6, 1: 9}):
         allowance.metered(positions, 1, wants_more=True)
         assert not allowance.admits()
@@ -25,6 +25,14 @@ def test_it_follows_the_meters_within_its_bounds():
     allowance = Allowance()
     assert [round_trip(allowance, 1) for _ in range(6)] == [1000, 2000, 4000, 8000, 16_000, 16_000]
     assert [round_trip(allowance, 3) for _ in range(6)] == [8000, 4000, 2000, 1000, 500, 500]
+
+
+def test_an_only_site_has_more_room_until_another_comes():
+    allowance = Allowance()
+    allowance.keep_within(ALONE)
+    assert [round_trip(allowance, 3) for _ in range(3)] == [32_000, 64_000, 64_000]
+    allowance.keep_within(SHARED)
+    assert room(allowance) == 500
 
 
 def test_a_source_that_has_caught_up_starts_small_again():

@@ -46,6 +46,7 @@ def many_rows(count):
 
 def test_a_backlog_waits_in_its_raw_topic_while_others_pass(deployment):
     send(deployment, "big", *(chunk(*(job(600 * n + k + 1) for k in range(600)), poll=str(n)) for n in range(10)))
+    Direct(deployment.cluster, "small").destination("hpc")
     deployment.start("intake")
     wait_for(lambda: forwarded(deployment, "big"), "the first of the backlog")
     for number in (1, 2, 3):
