@@ -13,12 +13,15 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from coretally._errors import BadDataError
+from coretally.client import Total, Totals
 from coretally.producers._memory import Memory, Note
 from coretally.producers._outlet import Destination
 from coretally.schemas import _avro
 from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
 from coretally.schemas._envelope import NewerFormatError
+from coretally.schemas._heartbeat import Heartbeat
 from coretally.schemas._lifecycle import Event, Workflow
+from coretally.schemas._members import Member
 from coretally.schemas._raw import Chunk, DigitsJobs, decode_chunk, encode_chunk
 from coretally.schemas._rules import PilotRules, Rules, TaskRules
 from coretally.schemas._usage import Origin, UsageRecord
@@ -42,6 +45,7 @@ LONGS = st.integers(-(2**63), 2**63 - 1)
 FORMAT_1 = json.loads((ROOT / "tests/data/format-1.json").read_text())
 FORMAT_2 = json.loads((ROOT / "tests/data/format-2.json").read_text())
 FORMAT_3 = json.loads((ROOT / "tests/data/format-3.json").read_text())
+FORMAT_4 = json.loads((ROOT / "tests/data/format-4.json").read_text())
 METER = Meter(1, Rules(), as_json)
 
 
@@ -225,3 +229,16 @@ class TestFormat3:
         assert (rules.digest(), astuple(TaskRules())) == (FORMAT_3["digest"], (600, 600, "", ""))
         assert msgspec.json.decode(FORMAT_3["event"], type=Event).native_state == "COMPLETE"
         assert msgspec.json.decode(FORMAT_3["workflow"], type=Workflow).counts["waiting"] == 15
+
+
+class TestFormat4:
+    """`tests/data/format-4.json`: what members and subscribers have stored. Never regenerate it either."""
+
+    def test_saved_totals_remember_versions(self):
+        totals = Totals.from_bytes(bytes.fromhex(FORMAT_4["totals"]))
+        assert (totals.add(record(2)), dict(totals)) == (False, {("astro", "uni"): Total(1, 0, 7200, 3600, 5400)})
+
+    def test_a_member_and_a_heartbeat(self):
+        member = msgspec.json.decode(FORMAT_4["member"], type=Member)
+        assert (member.key, member.retired, member.reports_for) == ("site/uni", ("p.site.uni.1",), ("OSG_*",))
+        assert msgspec.json.decode(FORMAT_4["heartbeat"], type=Heartbeat).cursor == T0 - 120
