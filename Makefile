@@ -9,8 +9,9 @@ LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 demo: .venv/ready
 	$(BIN)/coretally demo
 
+# Two at a time, each with a broker of its own, because most tests wait on one.
 test: .venv/ready .tools/emulator/ready
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs root. Installs Slurm, MariaDB and rsync with apt-get if they are missing, and the other programs in .tools.
 test-real: .venv/ready .tools/emulator/ready
