@@ -51,7 +51,7 @@ def read(kafka: dict, topic: str) -> Iterator[Message]:
 
 
 def main() -> None:
-    kafka, schemas = tomllib.loads(Path(sys.argv[1]).read_text())["kafka"], {}
+    kafka, schemas = tomllib.loads(Path(sys.argv[1]).read_text("utf-8-sig"))["kafka"], {}
     for message in read(kafka, "usage"):
         value = message.value()  # C3 01, the schema's fingerprint in eight bytes, and the body
         if (fingerprint := value[2:10].hex()) not in schemas:

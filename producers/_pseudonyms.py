@@ -26,14 +26,13 @@ from coretally.schemas._raw import (
 
 _SHORTEST_KEY = 16
 _QUOTED = re.compile(r"""^'.*'(?= is not a valid )|^".*"(?= is not a valid )""", re.DOTALL)
-# Sites often name a user's own group, account or wckey after the user.
-_NAMED_AFTER_USER = ("Group", "Account", "WCKey")
+_NAMED_AFTER_USER = ("Group", "WCKey")  # often. An account may be too, but then others' usage can be billed to it
 _USER_IN_AN_AD = re.compile(r"(child)?(remote|preempting)?(user|owner|accountinggroup|acctgroupuser)|x509.*", re.I)
 
 
 class Pseudonyms:
-    def __init__(self, key: bytes, user_tag: str | None) -> None:
-        self._key, self._user_tag = key, user_tag
+    def __init__(self, key: bytes, user_tag: str | None, accounts: bool | None = None) -> None:
+        self._key, self._user_tag, self._accounts = key, user_tag, accounts
         self._made = lru_cache(maxsize=20_000)(self._make)
 
     def _make(self, name: str) -> str:
@@ -70,22 +69,33 @@ class Pseudonyms:
             return row
         return row | {name: self.of(user) for name in (key, *named_after) if row.get(name) == user}
 
+    def _account(self, account: Any, user: Any) -> Any:
+        """All are replaced or none, so that no project's usage is split between two names."""
+        if self._accounts is None and account and account == user:
+            raise SetupError(
+                "a Slurm account has its user's name. Set pseudonym_accounts to true, to replace the names of all "
+                "accounts, or to false, to publish them"
+            )
+        return self.of(account) if self._accounts else account
+
     def _sacct(self, fields: Sequence[str], rows: list[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
         """Numeric ids are left out, since any user of the cluster can look them up."""
-        user_at, state_at = (fields.index(name) if name in fields else None for name in ("User", "State"))
+        user_at, state_at, account_at = (fields.index(n) if n in fields else None for n in ("User", "State", "Account"))
         namesakes = [column for column, name in enumerate(fields) if name in _NAMED_AFTER_USER]
         numbers = [column for column, name in enumerate(fields) if name in ("UID", "GID")]
         id_at = id_column_of(fields)
-        users = {row[user_at] for row in rows} - {""} if user_at is not None else set()
         for row in rows:
-            cells = list(row)
+            cells, user = list(row), "" if user_at is None else row[user_at]
+            is_step = job_of_step(row[id_at]) is not None  # it has no user to compare with, and its job says the rest
             if user_at is not None:
-                cells[user_at] = self.of(row[user_at])
-                # A step's row has the account but no user.
-                own = users if job_of_step(row[id_at]) is not None else {row[user_at]}
-                for column in namesakes:
-                    if (name := row[column].removeprefix("*")) in own:  # * marks a default wckey
-                        cells[column] = row[column].removesuffix(name) + self.of(name)
+                cells[user_at] = self.of(user)
+            if account_at is not None:
+                cells[account_at] = "" if is_step else self._account(row[account_at], user)
+            for column in namesakes:
+                if is_step:
+                    cells[column] = ""
+                elif user and row[column].removeprefix("*") == user:  # * marks a default wckey
+                    cells[column] = row[column].removesuffix(user) + self.of(user)
             for column in numbers:
                 cells[column] = "0" if row[column] == "0" else ""  # 0 marks a row of placeholders
             if state_at is not None:
@@ -94,7 +104,9 @@ class Pseudonyms:
 
     def _json_job(self, job: dict[str, Any]) -> dict[str, Any]:
         user, wckey = job.get("user"), job.get("wckey")
-        job = self._with(job, "user", ("group", "account"))
+        job = dict(self._with(job, "user", ("group",)))
+        if "account" in job:
+            job["account"] = self._account(job["account"], user)
         if user and isinstance(wckey, dict) and str(wckey.get("wckey")).removeprefix("*") == user:
             job["wckey"] = wckey | {"wckey": str(wckey["wckey"]).removesuffix(user) + self.of(user)}
         return job
@@ -121,4 +133,4 @@ def pseudonyms_of(settings: Settings) -> Pseudonyms | None:
             f"pseudonym_key_file: {path} must hold at least {_SHORTEST_KEY} characters, or names can be guessed. "
             "Make it with: openssl rand -hex 32"
         )
-    return Pseudonyms(key.encode(), settings.rules.tasks.user_tag)
+    return Pseudonyms(key.encode(), settings.rules.tasks.user_tag, settings.pseudonym_accounts)

@@ -3,9 +3,11 @@
 Each is a file, because a file can be deleted from a disk that is full and a database's row cannot.
 """
 
+import contextlib
 import os
 import zlib
 from collections import deque
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -34,6 +36,14 @@ def waiting_in(folder: Path) -> list[Path]:
     return sorted((path for path in folder.glob("*.chunk") if path.stem.isdecimal()), key=lambda path: int(path.stem))
 
 
+def size_of(folder: Path) -> int:
+    size = 0
+    for path in waiting_in(folder):
+        with contextlib.suppress(FileNotFoundError):  # delivered meanwhile
+            size += _on_disk(path.stat().st_size)
+    return size
+
+
 class Spool:
     """One thread may append while another takes. `id` changes whenever chunks may have been lost."""
 
@@ -45,7 +55,8 @@ class Spool:
             for draft in folder.glob("*.tmp"):
                 draft.unlink()
             self._entries = deque(_Entry(int(path.stem), _on_disk(path.stat().st_size)) for path in waiting_in(folder))
-            self.id = (folder / "id").read_bytes().hex() if (folder / "id").exists() else self._new_id()
+            has_gap = any(later.number != entry.number + 1 for entry, later in pairwise(self._entries))
+            self.id = self._new_id() if has_gap or not (folder / "id").exists() else (folder / "id").read_bytes().hex()
         except OSError as error:
             lock.close()
             raise SpoolError(f"cannot use the spool {folder}: {error.strerror}") from error

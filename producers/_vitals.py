@@ -12,7 +12,7 @@ from coretally.schemas._heartbeat import ERROR_CHARS, Heartbeat
 class Vitals:
     """`news` is set by what is worth a heartbeat before the next is due."""
 
-    def __init__(self, spool: Spool, news: threading.Event, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, spool: Spool | None, news: threading.Event, clock: Callable[[], float] = time.time) -> None:
         self._spool, self._news, self._clock = spool, news, clock
         self._cursor: int | None = None
         self._failing: set[str] = set()
@@ -41,6 +41,6 @@ class Vitals:
         return Heartbeat(
             version=version("coretally"), time=int(self._clock()), interval=interval, cursor=self._cursor,
             failing=bool(self._failing),
-            last_error=error, last_error_time=error_time, spooled_chunks=len(self._spool),
-            spooled_bytes=self._spool.size,
+            last_error=error, last_error_time=error_time, spooled_chunks=len(self._spool or ()),
+            spooled_bytes=self._spool.size if self._spool else 0,
         )  # fmt: skip

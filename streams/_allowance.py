@@ -26,7 +26,7 @@ class _Sent(NamedTuple):
 
 
 class Allowance:
-    """A chunk is never split, so one more may follow whatever is below the allowance."""
+    """One more round of a chunk may follow whatever is below the allowance."""
 
     def __init__(self) -> None:
         self._bounds, self._allowed = SHARED, SHARED.least

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
@@ -10,6 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 from coretally._errors import TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.reading import failure_of, position_of
+from coretally.streams._rounds import Round
 from coretally.streams._routing import RawTopic
 from coretally.streams._slow_lane import SlowRouting
 
@@ -20,17 +22,26 @@ _MESSAGE_BYTES = 1000  # what one takes besides its value
 _HOLD_SECONDS = 60
 
 
+class Raw(NamedTuple):
+    """A message without its key and headers, which a site could make large."""
+
+    offset: int
+    appended: int  # epoch seconds by the broker's clock
+    value: bytes
+
+
 @dataclass(slots=True, eq=False)
 class Source:
     topic: RawTopic
     next_offset: int  # to be fetched
-    waiting: deque[Message] = field(default_factory=deque)
+    waiting: deque[Raw] = field(default_factory=deque)
     size: int = 0
     paused: bool = False
     doubted: int | None = None  # an offset that was passed over once, and has been asked for again
     held_until: float = 0.0
     is_costly: bool = False  # the first message that waits needs a slow lane
     slow: SlowRouting | None = None
+    rounds: deque[Round] = field(default_factory=deque)  # what is left of it to be sent
 
     @property
     def place(self) -> TopicPartition:
@@ -43,9 +54,13 @@ class Source:
     def is_ready(self, now: float) -> bool:
         return bool(self.waiting) and now >= self.held_until and not self.is_being_read
 
-    def take(self) -> Message:
-        self.size -= len(self.waiting[0]) + _MESSAGE_BYTES
-        return self.waiting.popleft()
+    def take_round(self) -> tuple[Round, int]:
+        """Also the offset from which to go on after a restart."""
+        taken, offset = self.rounds.popleft(), self.waiting[0].offset
+        if self.rounds:
+            return taken, offset
+        self.size -= len(self.waiting.popleft().value) + _MESSAGE_BYTES
+        return taken, offset + 1
 
     def hold(self, cause: str) -> None:
         log.error("a source cannot be read, and waits while the others go on", topic=self.topic.name, cause=cause)
@@ -107,7 +122,7 @@ class Inbox:
             source.doubted = source.next_offset
             return False
         if offset >= source.next_offset:
-            source.waiting.append(message)
+            source.waiting.append(Raw(offset, message.timestamp()[1] // 1000, message.value() or b""))
             source.size += len(message) + _MESSAGE_BYTES
             source.next_offset = offset + 1
         return True

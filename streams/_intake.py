@@ -24,6 +24,7 @@ from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas._rules import Rules
 from coretally.streams._allowance import ALONE, SHARED, Allowance
 from coretally.streams._inbox import Inbox, Source
+from coretally.streams._rounds import Costs
 from coretally.streams._routing import Arrival, RawTopic, Routed
 from coretally.streams._slow_lane import SlowRouting, route_quickly
 
@@ -79,7 +80,7 @@ class _Intake:
         allowances: defaultdict[RawTopic, Allowance],
     ) -> None:
         self._cluster, self._ledger, self._inbox, self._writer = cluster, ledger, inbox, writer
-        self._allowances = allowances
+        self._allowances, self._costs = allowances, Costs()
         self._rules, self._reports_for = "", dict[str, tuple[str, ...]]()
         self._read_to: dict[str, int] = {}
         self._metered: dict[int, int] = {}
@@ -112,11 +113,13 @@ class _Intake:
         size, deadline = 0, time.monotonic() + _TRANSACTION_SECONDS
         for source in self._turns(rows):
             self._inbox.served(source)
-            if routed := self._routed(source):
-                positions[source.topic] = position_of(source.take())[2] + 1
-                rows[source.topic] += routed.cost
-                outputs += routed.shares
-                size += routed.size
+            if not source.rounds and (routed := self._routed(source)):
+                source.rounds += routed.rounds
+            if source.rounds:
+                taken, positions[source.topic] = source.take_round()
+                rows[source.topic] += self._costs.of(source.topic.name, taken)
+                outputs += taken.shares
+                size += taken.size
             if size >= _TRANSACTION_BYTES or time.monotonic() > deadline:
                 break
         if positions:
@@ -155,12 +158,12 @@ class _Intake:
             try:
                 return slow.result()
             except TransientError as error:
-                source.hold(f"offset {source.waiting[0].offset()}: {error}")
+                source.hold(f"offset {source.waiting[0].offset}: {error}")
                 return None
-        message, topic = source.waiting[0], source.topic
+        topic = source.topic
         arrival = Arrival(
-            topic, position_of(message)[2], message.timestamp()[1] // 1000, message.value() or b"",
-            self._ledger.generation.partitions, self._rules, self._reports_for.get(topic.reporter),
+            topic, *source.waiting[0], self._ledger.generation.partitions, self._rules,
+            self._reports_for.get(topic.reporter),
         )  # fmt: skip
         if source.is_costly:
             source.slow = SlowRouting(arrival)

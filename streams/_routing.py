@@ -1,7 +1,6 @@
 """Parse one raw message and share it out among the meter partitions, by run, slot name or task."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
@@ -17,12 +16,12 @@ from coretally.streams._batch import BATCH, Batch, Poll
 from coretally.streams._parsing import filled
 from coretally.streams._pilots.meter import pool_key
 from coretally.streams._pilots.sighting import Inherited, Sighting
+from coretally.streams._rounds import Round, old_among, round_of, rounds_needed
 
 T = TypeVar("T")
 
 _LABEL_CHARS = 500  # of a poll id or file name, which a site chooses and every batch repeats
-_MOST_ROWS, _MOST_BYTES = 20_000, 16 << 20  # of one chunk, which the meters cannot interrupt. A producer sends a fifth
-_CHUNK_COST, _ROW_BYTES = 50, 400
+_MOST_ROWS, _MOST_BYTES = 20_000, 16 << 20  # of one chunk. A producer sends a fifth
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +47,11 @@ class Arrival(NamedTuple):
 
 
 class Routed(NamedTuple):
-    shares: list[tuple[int, bytes]]  # partitions and encoded batches
-    rows: int
+    rounds: list[Round]
 
     @property
-    def size(self) -> int:
-        return sum(len(value) for _, value in self.shares)
-
-    @property
-    def cost(self) -> int:
-        """The meters' work, in rows of the usual size."""
-        return _CHUNK_COST + max(self.rows, self.size // _ROW_BYTES)
+    def shares(self) -> list[tuple[int, bytes]]:
+        return [share for part in self.rounds for share in part.shares]
 
 
 def route(arrival: Arrival) -> Routed:
@@ -75,8 +68,8 @@ def route(arrival: Arrival) -> Routed:
             raise BadDataError(f"the chunk has more than {_MOST_ROWS:,} jobs, pilots, tasks or bad rows")
         if arrival.reports_for is not None:
             whole = _without_other_sites(whole, arrival.reports_for)
-        routed = Routed(list(_share(empty, whole, arrival.partitions)), whole.rows)
-        if routed.size > _MOST_BYTES:
+        routed = _in_rounds(empty, whole, arrival.partitions)
+        if sum(part.size for part in routed.rounds) > _MOST_BYTES:
             raise BadDataError(f"the chunk gives the meters more than {_MOST_BYTES >> 20} MiB")
     except MemoryError:
         raise
@@ -88,7 +81,7 @@ def route(arrival: Arrival) -> Routed:
 
 def refused(arrival: Arrival, reason: str, file: str | None = None) -> Routed:
     empty = replace(_empty(arrival), file=file)
-    return Routed(list(_share(empty, replace(empty, unreadable=[Unreadable(0, reason, None)]), arrival.partitions)), 1)
+    return _in_rounds(empty, replace(empty, unreadable=[Unreadable(0, reason, None)]), arrival.partitions)
 
 
 def _empty(arrival: Arrival) -> Batch:
@@ -133,7 +126,26 @@ def _check_source(body: Body, topic: RawTopic) -> None:
         raise BadDataError(f"the chunk is of the source {body.source[:80]!r}, and this topic is not")
 
 
-def _share(empty: Batch, whole: Batch, partitions: int) -> Iterator[tuple[int, bytes]]:
+def _in_rounds(empty: Batch, whole: Batch, partitions: int) -> Routed:
+    pieces = [whole]
+    if whole.pool and (count := rounds_needed(whole.pool.sightings)) > 1:
+        groups: list[list[Sighting]] = [[] for _ in range(count)]
+        for seen in whole.pool.sightings:
+            groups[round_of(seen, count)].append(seen)
+        pieces = [replace(whole, pool=replace(whole.pool, sightings=groups[0]))]
+        pieces += [replace(empty, pool=replace(whole.pool, sightings=group, inherited=[])) for group in groups[1:]]
+    rounds, parts = [], [0] * partitions
+    for piece in pieces:
+        shares = []
+        for number, batch in enumerate(_share(empty, piece, partitions)):
+            messages = _messages(batch, parts[number], more=piece is not pieces[-1])
+            shares += [(number, message) for message in messages]
+            parts[number] += len(messages)
+        rounds.append(Round(shares, piece.rows, old_among(piece.pool.sightings) if piece.pool else []))
+    return Routed(rounds)
+
+
+def _share(empty: Batch, whole: Batch, partitions: int) -> list[Batch]:
     batches = [replace(empty, runs=[], queued=[], of_queue=whole.of_queue) for _ in range(partitions)]
     for observation in whole.runs:
         batches[murmur2(observation.key.encode(), partitions)].runs.append(observation)
@@ -160,17 +172,15 @@ def _share(empty: Batch, whole: Batch, partitions: int) -> Iterator[tuple[int, b
     keeper.unreadable = [
         Unreadable(row.line, row.reason[:1000], row.text and row.text[:TEXT_LIMIT_CHARS]) for row in whole.unreadable
     ]
-    for partition, batch in enumerate(batches):
-        for message in _messages(batch):
-            yield partition, message
+    return batches
 
 
-def _messages(batch: Batch) -> list[bytes]:
+def _messages(batch: Batch, first_part: int, *, more: bool) -> list[bytes]:
     messages: list[bytes] = []
     waiting = [batch]
     while waiting:
         piece = waiting.pop()
-        piece = replace(piece, part=len(messages), more=bool(waiting))
+        piece = replace(piece, part=first_part + len(messages), more=more or bool(waiting))
         if len(message := BATCH.pack(piece)) <= MESSAGE_LIMIT_BYTES:
             messages.append(message)
         elif len(piece.runs) == 1 and not piece.unreadable:  # a pilot's size is bounded when it is parsed

@@ -1,6 +1,6 @@
 """Route a costly message in a process of its own, so that other sites' messages need not wait for it.
 
-Where a message is routed does not change the result, unless it needs more memory than any sound one does.
+Where a message is routed does not change the result, unless it needs far more memory or time than any sound one does.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from coretally.streams._routing import Arrival, Routed, refused, route
 
 _QUICK_BYTES = 9 << 19  # unpacked. A usual chunk is smaller, and decoding cannot be interrupted
 _QUICK_CPU_SECONDS = 1.0
-_MEMORY_BYTES = 2 << 30
+_MEMORY_BYTES, _SLOW_CPU_SECONDS = 2 << 30, 60
 
 
 class _TooSlow(BaseException):
@@ -28,8 +28,10 @@ class _TooSlow(BaseException):
 
 def route_quickly(arrival: Arrival) -> Routed | None:
     """None if it belongs in the slow lane. For the main thread only."""
-    if unpacked_size(arrival.message) > _QUICK_BYTES:
-        return None
+    return None if unpacked_size(arrival.message) > _QUICK_BYTES else _route_within(arrival, _QUICK_CPU_SECONDS)
+
+
+def _route_within(arrival: Arrival, cpu_seconds: float) -> Routed | None:
     routed, armed = None, True
 
     def interrupt(*_: object) -> None:
@@ -38,7 +40,7 @@ def route_quickly(arrival: Arrival) -> Routed | None:
 
     signal.signal(signal.SIGVTALRM, interrupt)
     with contextlib.suppress(_TooSlow):
-        signal.setitimer(signal.ITIMER_VIRTUAL, _QUICK_CPU_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
         try:
             routed = route(arrival)
         finally:
@@ -80,8 +82,9 @@ def _main(number: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1]))
         routed = None
         with contextlib.suppress(MemoryError):
-            routed = route(arrival)
-        routed = routed or refused(arrival, f"the chunk takes more than {_MEMORY_BYTES >> 30} GiB of memory to read")
+            routed = _route_within(arrival, _SLOW_CPU_SECONDS)
+        limits = f"{_MEMORY_BYTES >> 30} GiB of memory or {_SLOW_CPU_SECONDS} CPU-seconds"
+        routed = routed or refused(arrival, f"the chunk takes more than {limits} to read")
         file.seek(0)
         file.write(msgspec.msgpack.encode(routed))
         file.truncate()

@@ -74,6 +74,7 @@ def test_up_runs_what_the_settings_name(tmp_path, text, stages):
         ('[kafka]\npassword = "SECRET"', "both username and password_file"),
         ('[kafka]\nusername = "u"\npassword = ["SECRET"]', "kafka.password"),
         ('[kafka]\nca_file = "ca.pem"', "need tls = true"),
+        ("[kafka]\nspool_mb = 1", "belongs above the first section"),
         ('[broker]\nbind = "0.0.0.0"', "need host"),
         ('[kafka]\nusername = "u"', "both username and password_file"),
         ('[slurm.hpc]\ninterval = "soon"', 'slurm.hpc.interval: give a duration such as "30s"'),

@@ -4,10 +4,13 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import KafkaError
 
+from coretally._errors import DeniedError, SetupError
 from coretally._kafka import topics
 from coretally._kafka.audit import faults_of
 from coretally._kafka.ledger import open_ledger
+from coretally._kafka.reading import failure_of
 from coretally.producers._outlet import Direct
 from tests.support.waiting import wait_for
 
@@ -63,3 +66,15 @@ def test_an_offset_that_librdkafka_left_unset_is_asked_for_again(deployment):
 
     deployment.cluster.admin = SimpleNamespace(list_offsets=list_offsets)
     assert deployment.cluster.end_offsets("any", [0]) == {0: 7}
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("fetch failed due to requested offset not available on the broker: Broker: Offset out of range", SetupError),
+        ("failed to query logical offset: Broker: Topic authorization failed (broker 1)", DeniedError),
+    ],
+)
+def test_only_a_missing_offset_is_taken_for_lost_data(text, kind):
+    message = SimpleNamespace(topic=lambda: "t", partition=lambda: 0)
+    assert type(failure_of(message, KafkaError(KafkaError._AUTO_OFFSET_RESET, text))) is kind

@@ -71,10 +71,10 @@ def settings_for(member: Member, login: Login, prefix: str, entrance: Entrance, 
     return "\n".join(lines) + "\n"
 
 
-def with_new_password(text: str, member: Member, login: Login) -> str | None:
-    """None unless `text` is this member's file, whose other settings are kept."""
+def with_new_password(text: str, login: Login) -> str | None:
+    """None unless `text` is the same member's file, whose other settings are kept."""
     lines = _login_lines(login)
-    is_theirs = any(f"username = {_quoted(name)}" in text.splitlines() for name in (*member.logins, *member.retired))
+    is_theirs = re.search(rf'^username *= *"{re.escape(login.name.rpartition(".")[0])}\.\d+"', text, re.MULTILINE)
     if not (login.password and is_theirs):
         return None
     before, header, rest = text.partition("[kafka]\n")

@@ -39,6 +39,7 @@ def secure_properties(settings: BrokerSettings, folder: Path, loopback: str) -> 
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": str(_issue(folder, settings.host)),
         "socket.request.max.bytes": str(8 << 20),  # the default lets a few clients fill the heap
+        "max.decompressed.message.bytes": str(2 << 20),
         "queued.max.request.bytes": str(64 << 20),
     }
     if authority := settings.client_ca_file:

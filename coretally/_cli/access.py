@@ -39,6 +39,7 @@ Servers = Annotated[
 Subject = Annotated[
     str | None, typer.Option(metavar="DN", help="Sign in by a certificate with this subject, and not by a password.")
 ]
+Readmit = Annotated[bool, typer.Option("--readmit", help="Give a new login to one that was revoked.")]
 Quota = Annotated[int | None, typer.Option(min=100, max=10_000_000, help="Kilobytes a second, for each broker.")]
 
 
@@ -67,18 +68,21 @@ class _Desk:
         return self.members.get(name) or Member(role=self.role, name=checked_name("NAME", name))
 
     def add(
-        self, member: Member, out: Path | None, servers: str | None, subject: str | None, clusters: Sequence[str] = ()
-    ) -> None:
-        """One that has a login keeps it."""
+        self, member: Member, out: Path | None, servers: str | None, subject: str | None, readmit: bool,
+        clusters: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        """One that has a login keeps it, and one that was revoked stays so."""
         from coretally._access import changes
 
-        if not member.logins:
+        if member.retired and not (member.logins or readmit):
+            say(f"the {self.role} {member.name} is revoked, and nothing was changed. --readmit gives it a new login")
+        elif not member.logins:
             self.issue(member, out, servers, subject, clusters)
         elif subject not in (None, member.logins[-1]):
             raise SetupError(f"{member.name} has a login; `coretally {self.role} rotate` replaces it")
         else:
             changes.grant(self.cluster, changes.register(self.cluster, member, None))
-            say(f"updated the {self.role} {member.name}. Its login is unchanged, so no file was written")
+            say(f"updated the {self.role} {member.name}. It keeps its login; `rotate` writes a file with a new one")
 
     def issue(
         self, member: Member, out: Path | None, servers: str | None, subject: str | None, clusters: Sequence[str] = ()
@@ -95,7 +99,7 @@ class _Desk:
             before = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else None
             if before is None:
                 text = files.settings_for(member, login, self.settings.kafka.prefix, entrance, clusters)
-            elif (text := files.with_new_password(before, member, login) or "") == "":
+            elif (text := files.with_new_password(before, login) or "") == "":
                 raise SetupError(f"{path} exists and holds no password of {member.name}; name another with --out")
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, text, private=True)
@@ -114,10 +118,11 @@ class _Desk:
 
 @contextlib.contextmanager
 def _desk(config: Path | None, role: Role) -> Iterator[_Desk]:
-    require("streams")
     from coretally._kafka.members import members_of
 
-    settings = start(config, role)
+    if not (settings := start(config, role)).central:
+        raise SetupError(f"`coretally {role}` is for the centre, and these settings have central = false")
+    require("streams")
     with connected(settings, briefly=True) as cluster:
         yield _Desk(settings, cluster, role, {m.name: m for m in members_of(cluster).values() if m.role == role})
 
@@ -142,6 +147,7 @@ def add_site(
     subject: Subject = None,
     servers: Servers = None,
     out: Out = None,
+    readmit: Readmit = False,
     config: ConfigOption = None,
 ) -> None:
     """Give a site its login, raw topics, rights and quota, and write its settings. Run it again to add or change."""
@@ -155,7 +161,12 @@ def add_site(
             reports_for=site.reports_for if reports_for is None else tuple(filter(None, reports_for)),
             quota_bytes=1000 * quota_kb if quota_kb else site.quota_bytes or 1000 * _USUAL_QUOTA_KB,
         )
-        desk.add(site, out, servers, subject, clusters)
+        desk.add(site, out, servers, subject, readmit, clusters)
+    if source and reports_for is None and not site.reports_for:
+        say(
+            f"If a source is a pilot pool, pilots whose ads name any site but {name} are set aside, and not billed. "
+            "Allow those sites with --reports-for before its first poll."
+        )
     if not site.sources:
         say(f"It has no raw topic yet. Add each with `coretally site add {name} --slurm CLUSTER` or `--source NAME`.")
 
@@ -168,6 +179,7 @@ def add_stage(
     subject: Subject = None,
     servers: Servers = None,
     out: Out = None,
+    readmit: Readmit = False,
     config: ConfigOption = None,
 ) -> None:
     """Create the central topics, and give each stage a login with only the rights that it needs."""
@@ -179,7 +191,7 @@ def add_stage(
         if not (out or desk.settings.kafka.logins_dir):
             raise SetupError("set kafka.logins_dir to the folder from which the stages take their logins")
         for stage in [name] if name else desk.settings.central_stages:
-            desk.add(desk.known_or_new(stage), out, servers, subject)
+            desk.add(desk.known_or_new(stage), out, servers, subject, readmit)
 
 
 def add_subscriber(
@@ -191,18 +203,15 @@ def add_subscriber(
     subject: Subject = None,
     servers: Servers = None,
     out: Out = None,
+    readmit: Readmit = False,
     config: ConfigOption = None,
 ) -> None:
     """Give a team a login that reads the published topics, in groups of its own, and write its settings."""
     with _desk(config, "subscriber") as desk:
         team = desk.known_or_new(name)
         reads = tuple(sorted({chosen.value for chosen in topic or ()})) or team.reads or tuple(t.value for t in Topic)
-        desk.add(
-            replace(team, reads=reads, quota_bytes=1000 * quota_kb if quota_kb else team.quota_bytes),
-            out,
-            servers,
-            subject,
-        )
+        team = replace(team, reads=reads, quota_bytes=1000 * quota_kb if quota_kb else team.quota_bytes)
+        desk.add(team, out, servers, subject, readmit)
 
 
 def _commands_of(role: Role, *columns: str) -> typer.Typer:
@@ -245,7 +254,7 @@ def _commands_of(role: Role, *columns: str) -> typer.Typer:
 
         with _desk(config, role) as desk:
             if not (member := desk.known(name)).logins:
-                raise SetupError(f"{name} is revoked; `coretally {role} add {name}` admits it again")
+                raise SetupError(f"{name} is revoked; `coretally {role} add {name} --readmit` admits it again")
             if subject is None and changes.is_subject(member.logins[-1]):
                 raise SetupError(f"{name} signs in by certificate; give the new one's subject with --subject")
             member = desk.issue(member, out, servers, subject)

@@ -126,9 +126,11 @@ def _check_login(settings: Settings, stage: str) -> str:
 
 def _check_spools(settings: Settings) -> str:
     from coretally._kafka.topics import Topics
-    from coretally.producers._spool import waiting_in
+    from coretally.producers._spool import size_of, waiting_in
 
     own = {Topics(settings.kafka.prefix).raw(settings.site, source) for source in settings.sources}
+    if full := [name for name in sorted(own) if size_of(settings.spools_dir / name) > settings.spool_mb * 900_000]:
+        raise CoretallyError(f"the spool of {', '.join(full)} is full, or nearly so; see spool_mb")
     waiting = {folder.name: len(waiting_in(folder)) for folder in settings.spools_dir.glob("*")}
     said = f"{sum(waiting.get(name, 0) for name in own):,} chunks wait for the broker"
     if others := sorted(name for name, chunks in waiting.items() if chunks and name not in own):

@@ -47,7 +47,7 @@ def start_stage(config: Path | None, stage: str) -> Settings:
     return settings
 
 
-def require(*extras: str) -> None:
+def require(*extras: str, purpose: str = "this") -> None:
     def installed(module: str) -> bool:
         try:
             return module in sys.modules or find_spec(module) is not None
@@ -56,7 +56,7 @@ def require(*extras: str) -> None:
 
     if missing := [extra for extra in extras if not all(map(installed, _EXTRAS.get(extra, ())))]:
         raise SetupError(
-            f"this needs extras that are not installed. Install coretally again with them, for example from a "
+            f"{purpose} needs extras that are not installed. Install coretally again with them, for example from a "
             f"clone: pip install '.[{','.join(missing)}]' (or '.[all]')"
         )
 
@@ -94,7 +94,7 @@ def connected(settings: Settings, *, briefly: bool) -> Iterator["Cluster"]:
         if not (address := address_in(settings)):
             if not briefly:
                 raise TransientError("no broker is running; start `coretally up`, or set kafka.bootstrap_servers")
-            require("broker")
+            require("broker", purpose="the settings name no Kafka; give a file that does with --config. A local one")
             address = stack.enter_context(LocalBroker(settings.state_dir / "broker", settings.broker)).address
         cluster = Cluster(settings.kafka, address)
         try:

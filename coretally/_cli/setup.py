@@ -54,20 +54,14 @@ def simulate(
 ) -> None:
     """Keep publishing made-up jobs of a Slurm cluster named `simulated`, for a site whose name starts with `demo-`."""
     from coretally._demo import simulate as simulation
-    from coretally._kafka.stage import keep_running
-    from coretally.producers._pseudonyms import pseudonyms_of
-    from coretally.producers._publisher import Publisher
 
     settings = start_stage(config, "simulate")
     if not settings.site.startswith("demo-"):
         raise SetupError(
             f"made-up jobs are billed like real ones, so the site must be named demo-..., not {settings.site}"
         )
-    stop, pseudonyms = stop_on_signals(insist=True), pseudonyms_of(settings)
     with connected(settings, briefly=False) as cluster:
-        keep_running(
-            cluster, lambda: simulation.run(Publisher.direct(cluster, settings.site, pseudonyms), interval, stop), stop
-        )
+        simulation.run(cluster, settings, interval, stop_on_signals(insist=True))
 
 
 def pseudonym(users: Annotated[list[str], typer.Argument(metavar="USER...")], config: ConfigOption = None) -> None:

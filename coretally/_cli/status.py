@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
 _SHOWN = {
     "site": "", "source": "", "state": "", "version": "", "heard": _TIME, "cursor": _TIME, "clock_skew_seconds": ",",
-    "spooled_chunks": ",", "unmetered_chunks": ",", "last_error": "",
+    "spooled_chunks": ",", "unmetered_chunks": ",", "rows_set_aside": ",",
+    "last_error": "",
 }  # fmt: skip
 _FIELDS = (*_SHOWN, "last_error_time", "spooled_bytes")
 _MISSED = 3  # heartbeats, after which a source is silent
@@ -34,7 +35,8 @@ def status(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> No
     settings = start(config, "status")
     with connected(settings, briefly=True) as cluster:
         names = cluster.topics
-        waiting = {a.topic: a.waiting for a in source_accounts(cluster)} if settings.central else {}
+        accounts = source_accounts(cluster) if settings.central else []
+        metered = {a.topic: {"unmetered_chunks": a.waiting, "rows_set_aside": a.counts.rejected} for a in accounts}
         own = names.of_site("" if settings.central else settings.site)
         topics = [
             topic for topic in cluster.topic_names() if re.match(names.raw_pattern, topic) and topic.startswith(own)
@@ -43,13 +45,14 @@ def status(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> No
         heard = {site: heartbeats_of(cluster, site) for site in {site for site, _ in sources}}
     rows = [
         dict.fromkeys(_FIELDS)
-        | {"site": site, "source": source, "state": "unknown", "unmetered_chunks": waiting.get(topic)}
+        | {"site": site, "source": source, "state": "unknown"}
+        | metered.get(topic, {})
         | (_told(heard[site][source], time.time()) if source in heard[site] else {})
         for topic, (site, source) in zip(topics, sources, strict=True)
     ]
     Printer(form, _FIELDS, _SHOWN, widest=100).print(rows)
     if not rows:
-        say("no source has a raw topic yet")
+        say("there is no raw topic that this login may see")
 
 
 def _told(heard: "Heard", now: float) -> dict[str, object]:

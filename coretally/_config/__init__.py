@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     spool_mb: int = Field(1000, ge=1)
     heartbeat_interval: Period = 60
     pseudonym_key_file: Path | None = None
+    pseudonym_accounts: bool | None = None
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     broker: BrokerSettings = Field(default_factory=BrokerSettings)
     slurm: dict[Cluster, SlurmSettings] = {}
@@ -147,6 +148,8 @@ def _problems(error: ValidationError) -> str:
 def _describe(problem: Any) -> str:
     where = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     message = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+    if problem["type"] == "extra_forbidden" and problem["loc"][-1] in Settings.model_fields:
+        message += " here; it belongs above the first section"
     if problem["type"] == "list_type":
         message = f"give a list: values in [ ], or for sections a header [[{where}]] for each"
     if problem["type"] == "model_type" and problem["loc"]:

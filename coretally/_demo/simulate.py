@@ -4,13 +4,20 @@ import io
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
 from coretally import _pulse
+from coretally._config import Settings
 from coretally._demo.sites import HEADER, simulate
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.stage import keep_running
 from coretally._sacct.files import ReadOptions, read_file
+from coretally.producers._heartbeats import beating
+from coretally.producers._pseudonyms import pseudonyms_of
 from coretally.producers._publisher import Publisher
+from coretally.producers._vitals import Vitals
 
 log = structlog.get_logger()
 
@@ -18,7 +25,17 @@ CLUSTER = "simulated"
 _JOBS = 10  # in each poll
 
 
-def run(publisher: Publisher, interval: float, stop: threading.Event) -> None:
+def run(cluster: Cluster, settings: Settings, interval: float, stop: threading.Event) -> None:
+    pseudonyms, vitals = pseudonyms_of(settings), Vitals(None, news := threading.Event())
+
+    def work() -> None:
+        _publish(Publisher.direct(cluster, settings.site, pseudonyms), vitals, interval, stop)
+
+    with beating(cluster, settings.site, {CLUSTER: vitals}, settings.heartbeat_interval, news):
+        keep_running(cluster, work, stop, partial(vitals.failed, "poll"))
+
+
+def _publish(publisher: Publisher, vitals: Vitals, interval: float, stop: threading.Event) -> None:
     """Each poll's jobs have just ended, and are numbered by the time, so that a restart repeats none."""
     while not stop.is_set():
         now = int(time.time())
@@ -34,5 +51,6 @@ def run(publisher: Publisher, interval: float, stop: threading.Event) -> None:
         text = HEADER + "\n" + "".join(run.lines() for run in runs)
         publisher.publish(read_file(io.BytesIO(text.encode()), "simulated", ReadOptions(), lambda *_: None))
         log.info("published", runs=len(runs))
+        vitals.polled(now)
         _pulse.beat()
         stop.wait(interval)

@@ -43,6 +43,11 @@ class TopicInfo(NamedTuple):
     partitions: int
 
 
+def is_refused_login(error: KafkaError) -> bool:
+    """A connection that is lost while signing in has the same code."""
+    return error.code() == KafkaError._AUTHENTICATION and "invalid credentials" in error.str()
+
+
 class Cluster:
     def __init__(self, settings: KafkaSettings, address: str) -> None:
         self.settings, self.address = settings, address
@@ -86,7 +91,15 @@ class Cluster:
             failure = failure.args[0]
         text = failure.str() if isinstance(failure, KafkaError) else str(failure)
         cause, self._last_error = self._last_error, None
+        if cause and is_refused_login(cause):
+            return self.refused_login()
         return f"Kafka at {self.address}: {text}" + (f" ({cause.str()})" if cause else "")
+
+    def refused_login(self) -> str:
+        return (
+            f"Kafka at {self.address} refuses the login {self.settings.username}: the password is wrong, or the login "
+            "has been revoked or rotated"
+        )
 
     def cause_of(self, error: Exception) -> str:
         return self.explain(error) if isinstance(error, KafkaException) else str(error)

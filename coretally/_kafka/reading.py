@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from coretally import _pulse
-from coretally._errors import SetupError, TransientError
+from coretally._errors import DeniedError, SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
@@ -25,7 +25,9 @@ def take(consumer: Consumer, most: int, wait_seconds: float) -> list[Message]:
 
 
 def failure_of(message: Message, error: KafkaError) -> Exception:
-    if error.code() in _GONE:
+    if "authorization failed" in error.str():  # which can also come as a failed reset of the offset
+        return DeniedError(f"Kafka does not allow this login to read {message.topic()}; it may have been revoked")
+    if error.code() in _GONE and "failed to query logical offset" not in error.str():
         return SetupError(
             f"the next message of {message.topic()} partition {message.partition()} is no longer in Kafka "
             f"({error.str()}); going on would lose usage"

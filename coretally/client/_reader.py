@@ -7,8 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from coretally._errors import BadDataError, SetupError, TransientError
-from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._errors import BadDataError, DeniedError, SetupError, TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster, is_refused_login
 from coretally._kafka.reading import failure_of, position_of
 from coretally.client._feeds import Feed
 
@@ -20,6 +20,15 @@ _MOVED = (
     KafkaError.UNKNOWN_MEMBER_ID,
     KafkaError.ILLEGAL_GENERATION,
     KafkaError._ASSIGNMENT_LOST,
+)
+_OUTAGE = (
+    KafkaError._WAIT_COORD,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
 
 
@@ -39,10 +48,13 @@ class Reader(Generic[T]):
             raise SetupError(f"there is no topic {self.topic} yet; the centre creates it when it starts")
         self._ends = cluster.end_offsets(self.topic, range(info.partitions), settled=True)
         self._unfinished: set[int] | None = None  # until partitions are assigned
-        self._progressed = time.monotonic()
+        self._waited = 0.0  # in `fetch`, since the last message
+        self._closing = self._refused = self._dropped = False
+        self._committed: dict[int, int] = {}
         self.fetched: deque[Fetched[T]] = deque()
         self.positions: dict[int, int] = {}  # after what the caller has been given
-        self._consumer = cluster.consumer(group or cluster.topics.reader_group, {"enable.partition.eof": not follow})
+        options = {"enable.partition.eof": not follow, "error_cb": self._note_error}
+        self._consumer = cluster.consumer(group or cluster.topics.reader_group, options)
         try:
             if group:
                 self._consumer.subscribe([self.topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
@@ -56,13 +68,18 @@ class Reader(Generic[T]):
     def is_finished(self) -> bool:
         return not (self._follow or self.fetched) and self._unfinished == set()
 
+    def _note_error(self, error: KafkaError) -> None:
+        self._refused |= is_refused_login(error)
+
     def close(self) -> None:
+        self._closing = True
         self._consumer.close()
 
     def fetch(self, wait_seconds: float) -> None:
         """Into `fetched`. A rebalance empties that, and happens only in a call that returns no message."""
+        began = time.monotonic()
         while len(self.fetched) < _AT_ONCE and (message := self._consumer.poll(wait_seconds)) is not None:
-            wait_seconds, self._progressed, error = 0, time.monotonic(), message.error()
+            wait_seconds, self._waited, error = 0, 0, message.error()
             if error and error.code() == KafkaError._MAX_POLL_EXCEEDED:
                 continue  # the caller was slow, and joins again
             if error and error.code() != KafkaError._PARTITION_EOF:
@@ -72,8 +89,12 @@ class Reader(Generic[T]):
                 self._finish(partition)
             elif not error:
                 self.fetched.append(Fetched(partition, offset, self._read(partition, offset, message.value() or b"")))
-        if not (self._follow or self.fetched) and time.monotonic() - self._progressed > 4 * REQUEST_SECONDS:
-            self._progressed = time.monotonic()
+        self._waited += time.monotonic() - began
+        if self._refused:
+            self._refused = False
+            raise DeniedError(self._cluster.refused_login())
+        if not (self._follow or self.fetched) and self._waited > 4 * REQUEST_SECONDS:
+            self._waited = 0
             raise TransientError(self._cluster.explain(f"no progress in reading {self.topic}"))
 
     def _read(self, partition: int, offset: int, value: bytes) -> T | BadDataError | None:
@@ -91,20 +112,24 @@ class Reader(Generic[T]):
             self._consumer.pause([TopicPartition(self.topic, partition)])
 
     def commit(self, positions: dict[int, int]) -> bool:
+        whole, self._dropped = not self._dropped, False
         if not positions:
-            return True
+            return whole
         offsets = [TopicPartition(self.topic, *at) for at in positions.items()]
         try:
             for at in self._consumer.commit(offsets=offsets, asynchronous=False):
                 if at.error:
                     raise KafkaException(at.error)
         except KafkaException as error:
-            if error.args[0].code() in _MOVED:
+            if error.args[0].code() in _MOVED + _OUTAGE * self._follow:
                 return False
             raise
-        return True
+        self._committed = positions
+        return whole
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._closing:
+            return
         committed = consumer.committed(partitions, REQUEST_SECONDS) if partitions else []
         if failed := [at.error for at in committed if at.error]:
             raise KafkaException(failed[0])
@@ -113,14 +138,15 @@ class Reader(Generic[T]):
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         if not self._follow:
             consumer.resume(partitions)
-        self._unfinished, self.positions = None, {}
+        self._dropped |= self.positions != self._committed
+        self._unfinished, self.positions, self._committed = None, {}, {}
         self.fetched.clear()
 
     def _assign(self, committed: dict[int, int | None]) -> None:
         self.positions = {number: offset for number, offset in committed.items() if offset is not None}
         if new := committed.keys() - self.positions.keys():
             self.positions |= self._starts(new)
-        self._unfinished = set(committed)
+        self._unfinished, self._committed = set(committed), dict(self.positions)
         self._consumer.assign([TopicPartition(self.topic, *at) for at in self.positions.items()])
 
     def _starts(self, partitions: set[int]) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """A subscription as its caller sees it."""
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -21,6 +22,14 @@ from coretally.client._reader import Reader
 T = TypeVar("T")
 
 STEP_SECONDS = 0.2  # of one wait, so that Ctrl-C and cancellation get through
+
+_clusters: dict[object, Cluster] = {}
+
+
+def _shared(cluster: Cluster) -> Cluster:
+    """Its admin client is never closed, so a process keeps one for each login."""
+    key = os.getpid(), cluster.address, cluster.settings.model_dump_json(), cluster.settings.secret()
+    return _clusters.setdefault(key, cluster)
 
 
 class UnreadableError(CoretallyError):
@@ -78,14 +87,15 @@ class Subscription(Generic[T]):
         return items
 
     def commit(self) -> bool:
-        """Mark all that has been given so far as done. False if the partitions have moved, so that it comes again."""
+        """Mark all that has been given so far as done. False if that was not stored, so that some may come again."""
         return self._commit(self._positions())
 
     def close(self) -> None:
         """Leaves the group, and commits nothing."""
         reader, self._reader, self._closed = self._reader, None, True
         if reader:
-            reader.close()
+            with self._explained():
+                reader.close()
 
     def _connect(self) -> Reader[T]:
         if self._closed:
@@ -94,7 +104,7 @@ class Subscription(Generic[T]):
             settings = _config.load(self._config)
             if (address := address_in(settings)) is None:
                 raise TransientError("no broker is running or configured; give `config` a subscriber's settings file")
-            cluster = self._cluster = Cluster(settings.kafka, address)
+            cluster = self._cluster = _shared(Cluster(settings.kafka, address))
             group = self._group and cluster.topics.subscriber_groups(settings.subscriber) + self._group
             with self._explained():
                 self._reader = Reader(cluster, self._feed, group, self._start, self._follow)

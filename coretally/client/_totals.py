@@ -56,9 +56,10 @@ class Totals(Mapping[Any, Total]):
     def add(self, record: UsageRecord) -> bool:
         """False if this version or a later one has been added before."""
         version, before = (record.generation, record.revision), self._records.get(record.record_id)
-        if before and before.version >= version:
-            return False
         counts = record.change != "retracted" and not record.billed_elsewhere
+        # One filter gives a version as a retraction which another gives as it is.
+        if before and (before.version, before.key is not None) >= (version, counts):
+            return False
         key = tuple(getattr(record, name) for name in self._by) if counts else None
         current = _Current(version, key, (record.core_seconds, record.gpu_seconds, record.cpu_seconds))
         if before:

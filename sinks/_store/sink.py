@@ -14,7 +14,7 @@ from coretally._disk import try_lock
 from coretally._errors import CoretallyError, SetupError, TransientError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger
-from coretally._kafka.reading import position_of, take
+from coretally._kafka.reading import position_of, read_range, take
 from coretally._kafka.stage import keep_running
 from coretally.schemas import _avro
 from coretally.sinks._reading import UsageReader
@@ -66,6 +66,7 @@ class _Sink:
                 return
             query = "SELECT kafka_partition, next_offset FROM positions WHERE topic_id = ?"
             stored = dict(db.execute(query, [self._usage.id]).fetchall())
+            self._require_same_history(db, stored)
             consumer = self._cluster.consumer(self._cluster.topics.sink_group("store"))
             stack.callback(consumer.close)
             consumer.assign(
@@ -84,6 +85,26 @@ class _Sink:
                 idle = time.monotonic() - written > _IDLE_SECONDS
                 if idle or self._rows >= _ROWS_PER_OPENING or database.readers_are_waiting(self._path):
                     self._close()
+
+    def _require_same_history(self, db: duckdb.DuckDBPyConnection, stored: dict[int, int]) -> None:
+        """Kafka keeps a topic's id when it goes back to a backup, and then uses offsets again for other records."""
+        cluster, topic = self._cluster, self._cluster.topics.usage
+        query = """
+            SELECT kafka_partition, max(kafka_offset), arg_max(record_id, kafka_offset) FROM usage_versions
+            WHERE topic_id = ? GROUP BY 1
+        """
+        last = {number: row for number, *row in db.execute(query, [self._usage.id]).fetchall()}
+        if not last:
+            return
+        lows, ends = cluster.start_offsets(topic, last), cluster.end_offsets(topic, last, settled=True)
+        starts = {number: offset for number, (offset, _) in last.items() if lows[number] <= offset}
+        read = read_range(cluster, topic, starts, {n: min(offset + 1, ends[n]) for n, offset in starts.items()})
+        keys = {message.partition(): message.key() for messages in read for message in messages}
+        if any(keys.get(n) != last[n][1].encode() or stored[n] > ends[n] for n in starts):
+            raise SetupError(
+                f"{self._path} holds records that {topic} no longer has, as after going back to a backup, and going "
+                "on would skip others. Delete the file, and it is filled again"
+            )
 
     def _open(self) -> duckdb.DuckDBPyConnection | None:
         """Waits for readers. None if the sink was stopped meanwhile."""

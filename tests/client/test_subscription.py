@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from coretally import client
@@ -178,3 +179,20 @@ def test_the_example_that_keeps_balances(deployment):
         record(1, revision=2, change="retracted"), record(2, revision=2, change="corrected", project="bio")
     )
     assert balances() == ["'astro': 2.00 core-hours used, 8.00 left", "'bio': 2.00 core-hours used, 3.00 left"]
+
+
+def test_a_commit_says_so_if_a_rebalance_has_dropped_what_was_given(deployment):
+    deployment.publish(*map(record, range(10)))
+    with client.usage("g") as one:
+        given = one.poll(60)
+        with client.usage("g") as other:
+            wait_for(lambda: given.extend(one.poll(0.1)) or other.poll(0.1), "the partitions to move")
+            assert not one.commit()
+
+
+def test_closed_subscriptions_leave_nothing_open(deployment):
+    deployment.publish(record(1))
+    so_far()
+    before = psutil.Process().num_fds()
+    assert [len(so_far()) for _ in range(8)] == [1] * 8
+    assert psutil.Process().num_fds() < before + 8

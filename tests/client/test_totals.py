@@ -45,3 +45,11 @@ def test_bad_input_is_named():
         Totals("cores")
     with pytest.raises(Error, match="saved totals"):
         Totals.from_bytes(Totals().to_bytes()[:-1])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_filter_s_retraction_does_not_hide_what_another_gives(order):
+    totals = Totals("vo")
+    for change in ("retracted", "corrected")[::order]:
+        totals.add(record(1, revision=2, vo="atlas", change=change))
+    assert totals["atlas"].core_seconds == 7200

@@ -7,9 +7,11 @@ import msgspec
 import pytest
 import zstandard
 
+from coretally._errors import SetupError
 from coretally.producers._pseudonyms import Pseudonyms
 from coretally.schemas._raw import SlurmQueue, StartdAds, Taskflows, decode_chunk, encode_chunk
 from tests.support import digits, tasks
+from tests.support.chunks import body_of
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.meters import Meters
 from tests.support.queue import queued
@@ -23,7 +25,7 @@ HIDDEN = "u-" + hmac.digest(KEY.encode(), NAME.encode(), "sha256").hex()[:20]
 @pytest.fixture
 def site(deployment, tmp_path):
     (tmp_path / "key").write_text(KEY + "\n")
-    deployment.configure(pseudonym_key_file="key", rules={"tasks": {"user_tag": "owner"}})
+    deployment.configure(pseudonym_key_file="key", pseudonym_accounts=True, rules={"tasks": {"user_tag": "owner"}})
     return deployment
 
 
@@ -57,16 +59,29 @@ def test_real_captures_keep_their_usage(deployment, cli, tmp_path, capture):
     content = (CAPTURES / capture).read_bytes()
     (tmp_path / "jobs").write_bytes(gzip.decompress(content) if capture.endswith("gz") else content)
     cli("import", "sacct", "jobs", "--tz", "UTC")
-    plain, hide = list(map(decode_chunk, raw(deployment))), Pseudonyms(KEY.encode(), None)
+    plain, hide = list(map(decode_chunk, raw(deployment))), Pseudonyms(KEY.encode(), None, False)
     hidden = [encode_chunk(msgspec.structs.replace(chunk, body=hide(chunk.body))) for chunk in plain]
 
     def usage(messages, user_of):
         meters = Meters(now=T0 * 2)
         meters.topic = type(meters.topic)("t", "id", "uni", plain[0].body.source)
         records = meters.feed(*messages).records
-        return sorted((r.record_id, user_of(r.user), r.state, r.core_seconds, r.cpu_seconds) for r in records)
+        return sorted(
+            (r.record_id, user_of(r.user), r.project, r.state, r.core_seconds, r.cpu_seconds) for r in records
+        )
 
     assert usage(hidden, lambda user: user) == usage(raw(deployment), hide.of) != []
+
+
+def test_an_account_that_is_named_after_a_user_is_never_split():
+    body = body_of(sacct(job(1, User=NAME, Account=NAME), job(2, Account=NAME), step(2, Account=NAME)))
+
+    def accounts(choice):
+        return [row[body.fields.index("Account")] for row in Pseudonyms(KEY.encode(), None, choice)(body).rows]
+
+    assert (accounts(True), accounts(False)) == ([HIDDEN, HIDDEN, ""], [NAME, NAME, ""])
+    with pytest.raises(SetupError, match="Set pseudonym_accounts"):
+        accounts(None)
 
 
 def test_ads_and_taskflows():

@@ -148,6 +148,7 @@ def test_a_full_spool_is_loud_and_the_cursor_waits_for_it(deployment, slurm, off
     with offline():
         outcome = cli("produce", "--once")
     assert (outcome.status, "is full at 1 MB" in outcome.err) == (1, True)
+    assert "FAILED  spool" in cli("check").out
     assert (cli("produce", "--once").status, delivered(deployment)) == (0, ["1", "2"])
 
 
@@ -179,3 +180,12 @@ def test_status_shows_a_wrong_clock_and_survives_what_a_site_may_write(deploymen
     assert (row["state"], round(row["clock_skew_seconds"] / 3600), "\x1b" in cli("status").out) == ("ok", 2, False)
     time_machine.move_to(time.time() + 600)
     assert cli("status", "--format", "jsonl").rows[0]["state"] == "silent"
+
+
+def test_a_chunk_that_went_missing_between_runs_gives_the_spool_a_new_id(tmp_path):
+    with Spool(tmp_path, 1 << 20) as before:
+        for chunk in (b"a", b"b", b"c"):
+            before.append(chunk)
+    sorted(tmp_path.glob("*.chunk"))[1].unlink()
+    with Spool(tmp_path, 1 << 20) as after:
+        assert (drained(after), after.id != before.id) == ([b"a", b"c"], True)

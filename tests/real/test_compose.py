@@ -92,6 +92,8 @@ def test_the_services_start_in_order_become_healthy_and_meter_both_sites(service
             return [row["site"] for row in map(json.loads, rows) if row["core_hours"]]
 
         wait_for(lambda: sites() == ["demo-north", "demo-river"], "both sites in the report")
+        status = kafka.run("coretally", "status", "--format", "jsonl").stdout.splitlines()
+        assert [json.loads(row)["state"] for row in status] == ["ok", "ok"]
         logins = {path: path.read_text() for path in tmp_path.glob("volumes/*-login/*")}
         assert setup.start(log).wait() == 0  # as at each `docker compose up`
         assert ({path: path.read_text() for path in logins}, len(logins)) == (logins, 8)

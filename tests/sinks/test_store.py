@@ -31,6 +31,18 @@ def test_each_version_arrives_once_across_kills_and_report_works_meanwhile(deplo
     assert comparable(deployment.stored("usage_current")) == comparable(map(as_json, [sent[0], *sent[3:51]]))
 
 
+@pytest.mark.parametrize("change", ["record_id = 'another'", "kafka_offset = kafka_offset + 100"])
+def test_a_store_that_is_of_a_history_which_kafka_has_lost_is_refused(deployment, change):
+    deployment.publish(*map(record, range(4)))
+    sink = deployment.start("sink", "store")
+    wait_for(lambda: len(deployment.stored()) == 4, "the records")
+    sink.terminate()
+    sink.wait()
+    with database.try_writing(deployment.settings.store_path) as db:
+        db.execute(f"UPDATE usage_versions SET {change}")
+    assert (deployment.start("sink", "store").wait(90), "Delete the file" in deployment.log()) == (2, True)
+
+
 def test_long_records_fit_the_store_s_memory_limit(deployment):
     deployment.publish(*(record(n, name=f"{n:08}" * 25_000) for n in range(600)))
     sink = deployment.start("sink", "store")

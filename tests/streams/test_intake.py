@@ -15,8 +15,10 @@ from coretally.producers._outlet import Direct
 from coretally.schemas._raw import Chunk, SacctRows, decode_chunk, encode_chunk
 from coretally.streams import _slow_lane
 from coretally.streams._batch import BATCH
+from coretally.streams._rounds import Costs
 from coretally.streams._routing import Arrival, route
 from tests.support.chunks import TOPIC, chunk
+from tests.support.pilots import DAY, POOL, Pool, live_poll, pilot
 from tests.support.samples import T0, job
 from tests.support.waiting import wait_for
 
@@ -28,9 +30,13 @@ def send(deployment, site, *messages):
     outlet.flush()
 
 
+def batches(deployment, site):
+    found = (BATCH.unpack(m.value()) for m in deployment.messages(deployment.topics.of_generation(1, "observations")))
+    return [batch for batch in found if getattr(batch, "reporter", None) == site]
+
+
 def forwarded(deployment, site):
-    batches = (BATCH.unpack(m.value()) for m in deployment.messages(deployment.topics.of_generation(1, "observations")))
-    return sum(len(batch.runs) for batch in batches if getattr(batch, "reporter", None) == site)
+    return sum(len(batch.runs) for batch in batches(deployment, site))
 
 
 def billed(deployment, site):
@@ -138,3 +144,41 @@ def test_partitions_that_are_added_under_running_stages_split_no_key(deployment)
     wait_for(lambda: len(deployment.usage()) == 40 or "made with 2" in deployment.log(), "corrections, or a refusal")
     places = {(message.key(), message.partition()) for message in deployment.messages(deployment.topics.usage)}
     assert (len(places), sum(row["revision"] == 1 for row in deployment.usage())) == (20, 20)
+
+
+def old_pilots(count, time=100 * DAY):
+    ads = [ad for number in range(count) for ad in pilot(f"p{number}", start=11 * DAY)]
+    return live_poll(time, ads)
+
+
+def test_old_pilots_come_in_rounds_that_give_every_slice_once():
+    [message] = old_pilots(400)
+    rounds, costs = route(Arrival(POOL, 0, 1 << 33, message, 3)).rounds, Costs()
+    first, again = ([costs.of("t", part) for part in rounds] for _ in range(2))
+    assert (sum(first), max(first) < 16_000, sum(again)) == (3 * 50 + 400 * 90, True, 3 * 50 + 400)
+    pool = Pool().feed(message)
+    assert pool.complete == [T0 + 100 * DAY] * 3
+    assert (len({r.record_id for r in pool.close().records}), sum(r.core_seconds for r in pool.records)) == (
+        400 * 89,
+        400 * 8 * 89 * DAY,
+    )
+
+
+def test_others_pass_between_the_rounds_of_a_chunk_and_a_restart_loses_none(deployment):
+    def sightings():
+        return sum(len(batch.pool.sightings) for batch in batches(deployment, "old"))
+
+    outlet = Direct(deployment.cluster, "old")
+    outlet.write("pool", *old_pilots(200))
+    outlet.flush()
+    send(deployment, "small", chunk(job(1)))
+    intake = deployment.start("intake")
+    wait_for(lambda: sightings() and forwarded(deployment, "small"), "both sites")
+    assert sightings() < 200
+    intake.terminate()
+    intake.wait()
+    deployment.start("intake"), deployment.start("stream")
+    counts = wait_for(
+        lambda: len(deployment.messages(deployment.topics.usage)) > 200 * 88 and deployment.metered(), "all"
+    )
+    assert (counts.samples, counts.slices, counts.duplicates) == (200, 200 * 88, 0)

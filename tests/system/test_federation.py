@@ -95,7 +95,7 @@ def test_a_site_has_its_own_raw_topics_and_nothing_else(centre, sites, site):
         assert {code for topic in others for code in (wire.read(topic), wire.write(topic))} == {TOPIC_DENIED}
 
 
-def test_a_site_cannot_change_its_topics_or_its_rights(centre, sites):
+def test_a_site_cannot_change_its_topics_or_its_rights(centre, sites, monkeypatch):
     cluster, own = cluster_of(sites["uni"]), centre.topics.raw("uni", "hpc")
     shorter = [ConfigEntry("retention.ms", "1", incremental_operation=AlterConfigOpType.SET)]
     replies = [
@@ -108,6 +108,8 @@ def test_a_site_cannot_change_its_topics_or_its_rights(centre, sites):
     with Wire(sites["uni"]) as wire:
         groups = centre.topics.of_generation(1, "intake"), centre.topics.reader_group
         assert {wire.commit(group, own) for group in groups} == {GROUP_DENIED}
+    assert "is for the centre" in centre.run("site", "add", "evil", config=sites["uni"], status=2).stderr
+    monkeypatch.setenv("CORETALLY_CENTRAL", "true")
     assert "does not allow fed.site.uni.1" in centre.run("site", "add", "evil", config=sites["uni"], status=1).stderr
 
 
@@ -141,7 +143,8 @@ def test_a_revoked_site_is_cut_off_on_its_open_connections_too(centre, name):
         if name == "gone":
             with pytest.raises(SaslAuthenticationFailed):
                 Wire(path)
-        centre.run("site", "add", name, *login("-2"), "--out", f"{name}-2.toml")
+        assert "is revoked, and nothing was changed" in centre.run("site", "add", name).stderr
+        centre.run("site", "add", name, "--readmit", *login("-2"), "--out", f"{name}-2.toml")
         assert wire.write(topic, chunk(job(3))) == TOPIC_DENIED
     assert ([row["job_id"] for row in records_of(centre, name, 1)], len(centre.messages(topic))) == (["1"], 1)
 
@@ -227,10 +230,26 @@ def test_a_subscriber_reads_what_it_was_given_in_groups_of_its_own(centre, sites
     assert sum(json.loads(row)["site"] == "uni-west" for row in done.stdout.splitlines()) == 4
     assert "coretally" not in done.stderr
 
-    with client.usage(config=path) as records, pytest.raises(client.Error, match="uthorization failed"):
+    with (
+        client.usage(config=path) as records,
+        pytest.raises(client.Error, match=r"read fed\.usage; it may have been revoked"),
+    ):
         assert records.poll(60)
         centre.run("subscriber", "revoke", "team")
         wait_for(lambda: records.poll(0.1) and False, "the refusal")
+
+
+def test_a_subscriber_waits_out_an_outage_but_not_a_refused_login(centre, sites):
+    path = centre.add("subscriber", "away")
+    values = tomllib.loads(path.read_text())
+    path.write_text(tomli_w.dumps(values | {"kafka": values["kafka"] | {"session_timeout": 2}}))
+    with client.usage("g", config=path) as records:
+        assert records.poll(60)
+        with centre.relays["scram_port"].cut():
+            assert not records.commit()
+            centre.run("subscriber", "revoke", "away")
+        with pytest.raises(client.Error, match=r"refuses the login fed\.subscriber\.away\.1"):
+            wait_for(lambda: records.poll(0.1) and False, "the refusal")
 
 
 def test_faust_signs_in_by_certificate_too(centre, sites):
@@ -251,7 +270,8 @@ def test_check_passes_at_the_centre_and_at_a_site(centre, sites):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"password": "s3cret-but-wrong"}, "Authentication failed"), ({"ca": None}, "certificate")]
+    ("change", "cause"),
+    [({"password": "s3cret-but-wrong"}, "refuses the login fed.site.uni.1"), ({"ca": None}, "certificate")],
 )
 def test_a_failed_login_names_its_cause(centre, sites, tmp_path, change, cause):
     values = tomllib.loads(sites["uni"].read_text())
