@@ -10,6 +10,9 @@ from coretally._cli import main
 from tests.support.bigquery import running_emulator
 from tests.support.deployment import Deployment, running_kafka
 
+# Or gRPC restarts its threads in each child, which can then abort before it runs its program (grpc/grpc#43055).
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
