@@ -14,8 +14,8 @@ import psutil
 
 from coretally import _config
 from coretally._broker.server import running_address
+from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import source_accounts
 from coretally.sinks._store.report import report
 
 BIN = Path(sys.executable).parent

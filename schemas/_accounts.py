@@ -79,8 +79,17 @@ class Progress(Struct, kw_only=True):
     topic: str
     topic_id: str
     high_water: tuple[int, int] = (-1, 0)  # the last raw offset applied, and the part of it
+    more: bool = False  # another part of it follows
     poll_id: str | None = None  # the poll being read, while all its chunks so far were readable
     next_chunk: int = 0
     last_complete_poll: int | None = None  # epoch seconds
     counts: Counts
-    rules: list[tuple[int, str]] = []  # each change of rules: the first raw offset under them, and their digest
+    rules: list[tuple[int, str]] = []  # each change of rules: the first raw offset under them, and their label
+
+    @property
+    def applied(self) -> int:
+        """The first raw offset that has not been applied whole."""
+        return self.high_water[0] + (not self.more)
+
+    def rules_at(self, offset: int) -> str:
+        return next((label for first, label in reversed(self.rules) if first <= offset), "")

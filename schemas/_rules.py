@@ -1,9 +1,13 @@
 """Rules that change records, as they are stored in Kafka. Defaults are left out, so they can never change."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 
 import msgspec
 from msgspec import Struct
+
+# Of the accounting rules in the code. Raise it when the same raw data must no longer give the same charges.
+VERSION = 1
 
 
 class _Stored(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -74,3 +78,31 @@ class Rules(_Stored, frozen=True):
     def digest(self) -> str:
         """Names this set of rules. It is empty for the defaults."""
         return "" if self == Rules() else blake2b(self.text(), digest_size=8).hexdigest()
+
+
+class Limit(_Stored, frozen=True):
+    """The part of history that a replay's rules are for. Times are epoch seconds, and `end` is left out."""
+
+    sites: tuple[str, ...] = ()
+    start: int | None = None
+    end: int | None = None
+
+    def covers(self, sites: Sequence[str], time: float | None) -> bool:
+        if self.sites and not any(site in self.sites for site in sites):
+            return False
+        if time is None:
+            return self.start is None and self.end is None
+        return (self.start is None or time >= self.start) and (self.end is None or time < self.end)
+
+
+Limited = tuple[tuple[Limit, Rules], ...]  # of those that cover something, the last holds
+
+
+def limited_label(label: str, replay: int) -> str:
+    """A label is the digest of a set of rules, followed by each replay that has laid limited ones over them."""
+    return f"{label}+{replay}"
+
+
+def parts_of(label: str) -> tuple[str, list[int]]:
+    digest, *replays = label.split("+")
+    return digest, list(map(int, replays))

@@ -50,3 +50,8 @@ class UsageRecord(Struct, frozen=True, gc=False):
     supersedes: tuple[str, ...]
     attributes: dict[str, str]
     origin: Origin
+
+
+def time_of(record: UsageRecord) -> datetime | None:
+    """The moment that puts a record into a period."""
+    return record.end_time or record.start_time or record.submit_time

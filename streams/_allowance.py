@@ -16,7 +16,9 @@ class Bounds(NamedTuple):
 
 
 SHARED = Bounds(500, 16_000, 2)
-ALONE = Bounds(16_000, 64_000, 6)  # for an only site. Short backlogs mean small transactions, which are slower
+ALONE = Bounds(
+    16_000, 64_000, 6
+)  # for an only site, or a replay. Short backlogs mean small transactions, which are slower
 
 
 class _Sent(NamedTuple):

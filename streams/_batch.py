@@ -36,7 +36,7 @@ class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
     offset: int
     part: int = 0  # a share too large for one message comes in parts
     more: bool = False  # another part follows
-    rules: str = ""  # the digest of those that were in force when intake read the chunk
+    rules: str = ""  # the label of those that intake read the chunk under
     poll: Poll | None = None  # None if the chunk could not be read
     file: str | None = None
     runs: list[Observation] = []

@@ -11,6 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 from coretally._errors import TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.reading import failure_of, position_of
+from coretally.schemas._replay import Replay
 from coretally.streams._rounds import Round
 from coretally.streams._routing import RawTopic
 from coretally.streams._slow_lane import SlowRouting
@@ -33,7 +34,7 @@ class Raw(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Source:
     topic: RawTopic
-    next_offset: int  # to be fetched
+    next_offset: int  # to be fetched, or OFFSET_BEGINNING for whatever is the oldest
     waiting: deque[Raw] = field(default_factory=deque)
     size: int = 0
     paused: bool = False
@@ -45,7 +46,7 @@ class Source:
 
     @property
     def place(self) -> TopicPartition:
-        return TopicPartition(self.topic.name, 0, self.next_offset or OFFSET_BEGINNING)
+        return TopicPartition(self.topic.name, 0, self.next_offset)
 
     @property
     def is_being_read(self) -> bool:
@@ -68,8 +69,8 @@ class Source:
 
 
 class Inbox:
-    def __init__(self, cluster: Cluster, group: str) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, group: str, replay: Replay | None = None) -> None:
+        self._cluster, self._replay = cluster, replay
         options = {
             "topic.metadata.refresh.interval.ms": 1000,  # new sites appear through the metadata
             "max.partition.fetch.bytes": 256 << 10,  # compressed chunks are small for the work that they hold
@@ -118,7 +119,7 @@ class Inbox:
     def _accept(self, source: Source, message: Message) -> bool:
         """False for one that is early. A fetch can span a rebalance, and the meters never go back for a gap."""
         offset = position_of(message)[2]
-        if offset > source.next_offset != source.doubted:
+        if offset > max(0, source.next_offset) and source.next_offset != source.doubted:
             source.doubted = source.next_offset
             return False
         if offset >= source.next_offset:
@@ -134,13 +135,19 @@ class Inbox:
                 raise TransientError(f"{at.topic} was assigned but cannot be found")
             if at.partition == 0:
                 topic = RawTopic(at.topic, topics[at.topic].id, *self._cluster.topics.site_and_source(at.topic))
-                source = self._sources[at.topic] = Source(topic, max(0, at.offset))
+                source = self._sources[at.topic] = Source(topic, at.offset if at.offset > 0 else self._first(topic))
                 self.sites.setdefault(topic.reporter, deque()).append(source)
             else:
                 log.error(
                     "a raw topic must have one partition; this one is not read", topic=at.topic, partition=at.partition
                 )
         consumer.assign([source.place for source in self._sources.values()])
+
+    def _first(self, topic: RawTopic) -> int:
+        """A replay has planned for what was lost when it began, and must fail if more has gone since."""
+        if self._replay is None:
+            return OFFSET_BEGINNING
+        return next((loss.before or 0 for loss in self._replay.losses if loss.topic_id == topic.id), 0)
 
     def _on_revoke(self, consumer: Consumer, _: list[TopicPartition]) -> None:
         if paused := [source.place for source in self._sources.values() if source.paused]:

@@ -13,42 +13,56 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from coretally import _pulse
 from coretally._disk import claim_folder, write_atomically
-from coretally._errors import DeniedError, SetupError, TransientError
+from coretally._errors import DeniedError, TransientError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import Ledger, live_generation, open_ledger
-from coretally._kafka.members import members_of
+from coretally._kafka.ledger import Ledger, open_ledger, open_replay
 from coretally._kafka.reading import position_of
-from coretally._kafka.rules import put_in_force, require_in_force
+from coretally._kafka.rules import put_in_force, require_in_force, require_same_code
 from coretally._kafka.stage import keep_running
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas._rules import Rules
 from coretally.streams._allowance import ALONE, SHARED, Allowance
 from coretally.streams._inbox import Inbox, Source
 from coretally.streams._rounds import Costs
-from coretally.streams._routing import Arrival, RawTopic, Routed
+from coretally.streams._routing import RawTopic, Routed
 from coretally.streams._slow_lane import SlowRouting, route_quickly
+from coretally.streams._terms import Terms
 
 log = structlog.get_logger()
 
 _TRANSACTION_BYTES = 8 << 20
 _TRANSACTION_SECONDS = 0.25
 _IDLE_SECONDS = 0.05
+_FOLLOW_SECONDS = 1.0
 _SLOW_LANES = 2
 
 
 def run(cluster: Cluster, state_dir: Path, rules: Callable[[], Rules], stop: threading.Event) -> None:
-    """`rules` reads those of the settings. Intake waits until they are in force, and then follows what is stored."""
+    """`rules` reads those of the settings. Intake waits until they are in force, and then follows what is stored.
+
+    When a replay is promoted, it goes on as that generation's intake.
+    """
     keep_running(cluster, lambda: _require_rules(cluster, rules()), stop)
-    allowances: defaultdict[RawTopic, Allowance] = defaultdict(Allowance)
+    while not stop.is_set():
+        _serve(cluster, state_dir, lambda: open_ledger(cluster), stop)
+
+
+def run_replay(cluster: Cluster, state_dir: Path, number: int, stop: threading.Event) -> None:
+    _serve(cluster, state_dir, lambda: open_replay(cluster, number), stop)
+
+
+def _serve(cluster: Cluster, state_dir: Path, opened: Callable[[], Ledger], stop: threading.Event) -> None:
+    allowances: defaultdict[int, defaultdict[RawTopic, Allowance]] = defaultdict(lambda: defaultdict(Allowance))
 
     def session() -> None:
-        ledger = open_ledger(cluster)
-        group = cluster.topics.of_generation(ledger.generation.number, "intake")
+        ledger = opened()
+        require_same_code(ledger.generation)
+        group = cluster.topics.of_generation(number := ledger.generation.number, "intake")
         folder, lock = claim_folder(state_dir / group)
         with lock:
             writer = TransactionalWriter(cluster, f"{group}.{_instance_name(folder)}")
-            with contextlib.closing(Inbox(cluster, group)) as inbox:
-                _Intake(cluster, ledger, inbox, writer, allowances).run(stop)
+            with contextlib.closing(Inbox(cluster, group, ledger.replay)) as inbox:
+                _Intake(cluster, ledger, inbox, writer, allowances[number]).run(stop)
 
     keep_running(cluster, session, stop)
 
@@ -81,18 +95,24 @@ class _Intake:
     ) -> None:
         self._cluster, self._ledger, self._inbox, self._writer = cluster, ledger, inbox, writer
         self._allowances, self._costs = allowances, Costs()
-        self._rules, self._reports_for = "", dict[str, tuple[str, ...]]()
-        self._read_to: dict[str, int] = {}
+        self._terms = Terms(cluster, ledger)
         self._metered: dict[int, int] = {}
 
     def run(self, stop: threading.Event) -> None:
         log.info("ready", generation=self._ledger.generation.number)
-        busy = False
+        busy, follow_at = False, 0.0
         while not stop.is_set():
             _pulse.beat()
             self._inbox.fetch(0 if busy else _IDLE_SECONDS)
             self._follow_meters()
-            busy = self._forward()
+            busy = any(self._turns(Counter()))
+            # After the fetch, so that what is published after a change of rules or of sites comes under it.
+            if busy or time.monotonic() > follow_at:
+                if not self._terms.follow():
+                    return
+                follow_at = time.monotonic() + _FOLLOW_SECONDS
+            if busy:
+                self._forward()
 
     def _follow_meters(self) -> None:
         if behind := {topic: allowance for topic, allowance in self._allowances.items() if allowance.unmetered}:
@@ -102,12 +122,9 @@ class _Intake:
             for topic, allowance in behind.items():
                 allowance.metered(self._metered, time.monotonic(), wants_more=self._inbox.has_more_of(topic.name))
 
-    def _forward(self) -> bool:
-        """One transaction. False if there was nothing to do."""
+    def _forward(self) -> None:
+        """One transaction."""
         rows: Counter[RawTopic] = Counter()
-        if not any(self._turns(rows)):
-            return False
-        self._follow_settings()
         outputs: list[tuple[int, bytes]] = []
         positions: dict[RawTopic, int] = {}
         size, deadline = 0, time.monotonic() + _TRANSACTION_SECONDS
@@ -126,7 +143,6 @@ class _Intake:
             marks = self._commit(outputs, positions)
             for topic, cost in rows.items():
                 self._allowances[topic].sent(cost, marks, time.monotonic())
-        return True
 
     def _turns(self, taken: Counter[RawTopic]) -> Iterator[Source]:
         """Each site's next source that has a message ready and room for it, round after round."""
@@ -141,7 +157,7 @@ class _Intake:
 
     def _has_room(self, topic: RawTopic, taken: int) -> bool:
         allowance = self._allowances[topic]
-        allowance.keep_within(ALONE if len(self._inbox.sites) == 1 else SHARED)
+        allowance.keep_within(ALONE if len(self._inbox.sites) == 1 or self._ledger.replay else SHARED)
         return allowance.admits(taken)
 
     def _has_lane(self, source: Source) -> bool:
@@ -160,29 +176,13 @@ class _Intake:
             except TransientError as error:
                 source.hold(f"offset {source.waiting[0].offset}: {error}")
                 return None
-        topic = source.topic
-        arrival = Arrival(
-            topic, *source.waiting[0], self._ledger.generation.partitions, self._rules,
-            self._reports_for.get(topic.reporter),
-        )  # fmt: skip
+        arrival = self._terms.arrival(source.topic, source.waiting[0])
         if source.is_costly:
             source.slow = SlowRouting(arrival)
             return None
         routed = route_quickly(arrival)
         source.is_costly = routed is None
         return routed
-
-    def _follow_settings(self) -> None:
-        """After the fetch, so that what is published after a change of rules or of sites comes under it."""
-        cluster, names = self._cluster, self._cluster.topics
-        ends = {topic: cluster.end_offsets(topic, [0])[0] for topic in (names.generations, names.members)}
-        if ends[names.generations] != self._read_to.get(names.generations):
-            if (generation := live_generation(cluster)) is None:
-                raise SetupError(f"{names.generations} has lost its content")
-            self._rules = generation.rules.digest
-        if ends[names.members] != self._read_to.get(names.members):
-            self._reports_for = {m.name: m.reports_for for m in members_of(cluster).values() if m.role == "site"}
-        self._read_to = ends
 
     def _commit(self, outputs: list[tuple[int, bytes]], positions: dict[RawTopic, int]) -> dict[int, int]:
         """Returns the last offset that was written to each partition."""

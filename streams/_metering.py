@@ -5,12 +5,12 @@ from typing import Generic, TypeVar
 
 from coretally.schemas._accounts import Counts, Progress
 from coretally.schemas._envelope import Envelope
-from coretally.schemas._rules import Rules
+from coretally.schemas._rules import Limited, Rules
 from coretally.schemas._usage import UsageRecord
 from coretally.streams._batch import Batch
 from coretally.streams._drivers import pilots, slurm, tracked
 from coretally.streams._drivers.work import Metered, Work
-from coretally.streams._mapping import Mapper
+from coretally.streams._mapping import LimitedMapper, Mapper
 from coretally.streams._state import Table
 
 T = TypeVar("T")
@@ -26,11 +26,17 @@ class Meter(Generic[T]):
     """
 
     def __init__(
-        self, generation: int, rules: Rules, finish: Callable[[UsageRecord], T], *, units: bool = True
+        self,
+        generation: int,
+        rules: Rules,
+        finish: Callable[[UsageRecord], T],
+        *,
+        units: bool = True,
+        limited: Limited = (),
     ) -> None:
-        mapped = Mapper(rules.map)
-        self._generation, self._rules, self._units = generation, rules, units
-        self._finish: Callable[[UsageRecord], T] = (lambda record: finish(mapped(record))) if rules.map else finish
+        mapped = LimitedMapper(rules, limited) if limited else Mapper(rules.map) if rules.map else None
+        self._generation, self._rules, self._limited, self._units = generation, rules, limited, units
+        self._finish: Callable[[UsageRecord], T] = (lambda record: finish(mapped(record))) if mapped else finish
 
     def apply(self, table: Table, batch: Batch) -> Metered[T] | None:
         """Update `table` and return the outputs, or None if this batch has been applied before."""
@@ -41,13 +47,15 @@ class Meter(Generic[T]):
             progress = _PROGRESS.unpack(stored)
         if (batch.offset, batch.part) <= progress.high_water:
             return None
-        progress.high_water = batch.offset, batch.part
+        progress.high_water, progress.more = (batch.offset, batch.part), batch.more
         if batch.rules != (progress.rules[-1][1] if progress.rules else ""):
             progress.rules.append((batch.offset, batch.rules))
         if batch.part == 0:
             _follow_poll(progress, batch)
 
-        work = Work(table, batch, self._generation, self._rules, self._finish, self._units, Metered(progress))
+        sites, time = [batch.reporter], batch.poll.time if batch.poll else None
+        rules = next((rules for limit, rules in reversed(self._limited) if limit.covers(sites, time)), self._rules)
+        work = Work(table, batch, self._generation, rules, self._finish, self._units, Metered(progress))
         for row in batch.unreadable:
             work.reject("intake", row.line, row.reason, row.text)
         counted = (pilots.drive if batch.pool else tracked.drive if batch.tracked else slurm.drive)(work)

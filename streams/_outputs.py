@@ -7,7 +7,6 @@ from confluent_kafka import Producer, murmur2
 
 from coretally._errors import BadDataError
 from coretally._kafka.ledger import Ledger
-from coretally._kafka.topics import Topics
 from coretally._kafka.writing import send
 from coretally.schemas import _avro
 from coretally.schemas._accounts import Progress, Reject
@@ -30,8 +29,8 @@ def keyed(record: UsageRecord) -> tuple[bytes, bytes]:
 
 
 class Outputs:
-    def __init__(self, names: Topics, ledger: Ledger, partition: int) -> None:
-        self._names, self._ledger, self._partition = names, ledger, partition
+    def __init__(self, ledger: Ledger, partition: int) -> None:
+        self._names, self._ledger, self._partition = ledger.outputs, ledger, partition
         self._records: list[tuple[bytes, bytes]] = []
         self._units: list[Unit] = []
         self._progress: dict[str, Progress] = {}

@@ -20,7 +20,7 @@ from coretally._errors import BadDataError, CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import Ledger
 from coretally._kafka.reading import position_of, read_range
-from coretally._kafka.rules import stored_rules
+from coretally._kafka.rules import labelled_rules
 from coretally._kafka.topics import TOMBSTONE_SECONDS
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas._accounts import Reject
@@ -35,7 +35,8 @@ from coretally.streams._workflows.rollup import Rollup
 log = structlog.get_logger()
 
 POSITION_KEY = RESERVED + b"position"
-RETIRED_KEY = RESERVED + b"retired"  # in the changelog, it ends the generation's workers for good
+RETIRED_KEY = RESERVED + b"retired"  # in the changelog, it ends the generation's workers of any release
+_MOST_METERS = 16  # in a limited replay, sources are at different points in the history of the rules
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -90,7 +91,8 @@ class Partition:
 
     def _checked_position(self) -> int:
         ledger, where = self._ledger, f"partition {self._number} of {self._ledger.observations}"
-        if self._store.get(RETIRED_KEY) is not None:
+        # Asked after the fence. A promotion stores its phase and then fences, so one of the two stops this worker.
+        if self._store.get(RETIRED_KEY) is not None or not ledger.may_write(self._cluster):
             raise SetupError(f"generation {ledger.generation.number} has been retired, so this worker stops for good")
         stored = self._store.get(POSITION_KEY)
         position = Position(self._input_id, 0) if stored is None else POSITION.unpack(stored)
@@ -114,7 +116,7 @@ class Partition:
         if not (messages := self._unread(messages)):
             return
         table = Overlay(self._store)
-        outputs = Outputs(self._cluster.topics, self._ledger, self._number)
+        outputs = Outputs(self._ledger, self._number)
         rollup = Rollup(table, self._ledger.generation.number)
         for message in messages:
             try:
@@ -137,10 +139,13 @@ class Partition:
         outputs.workflows = rollup.finish()
         self._commit(table.changes, outputs, messages[-1].offset + 1)
 
-    def _meter(self, rules: str) -> Meter[tuple[bytes, bytes]]:
-        if rules not in self._meters:
-            self._meters = {rules: Meter(self._ledger.generation.number, stored_rules(self._cluster, rules), keyed)}
-        return self._meters[rules]
+    def _meter(self, label: str) -> Meter[tuple[bytes, bytes]]:
+        if label not in self._meters:
+            if len(self._meters) >= _MOST_METERS:
+                del self._meters[next(iter(self._meters))]
+            rules, limited = labelled_rules(self._cluster, label)
+            self._meters[label] = Meter(self._ledger.generation.number, rules, keyed, limited=limited)
+        return self._meters[label]
 
     def _unread(self, messages: Sequence[Fetched]) -> list[Fetched]:
         """Those past the position, once it is certain that none is missing before or between them."""

@@ -44,6 +44,7 @@ class Arrival(NamedTuple):
     partitions: int
     rules: str = ""
     reports_for: tuple[str, ...] | None = None  # patterns of the other sites that its pilots may name; None for any
+    excluded: str | None = None  # why an operator has ruled it out
 
 
 class Routed(NamedTuple):
@@ -56,6 +57,8 @@ class Routed(NamedTuple):
 
 def route(arrival: Arrival) -> Routed:
     """No message makes this fail: what cannot be read becomes a reject."""
+    if arrival.excluded:
+        return refused(arrival, f"excluded: {arrival.excluded}")
     empty = _empty(arrival)
     try:
         chunk = decode_chunk(arrival.message)
@@ -82,6 +85,11 @@ def route(arrival: Arrival) -> Routed:
 def refused(arrival: Arrival, reason: str, file: str | None = None) -> Routed:
     empty = replace(_empty(arrival), file=file)
     return _in_rounds(empty, replace(empty, unreadable=[Unreadable(0, reason, None)]), arrival.partitions)
+
+
+def partition_of_slot(pool: str, name: str, partitions: int) -> int:
+    """By name alone, which is all that the old probe's rows share with a live pilot."""
+    return murmur2((pool + name).encode(), partitions)
 
 
 def _empty(arrival: Arrival) -> Batch:
@@ -158,13 +166,13 @@ def _share(empty: Batch, whole: Batch, partitions: int) -> list[Batch]:
             views[murmur2((prefix + view.id).encode(), partitions)].views.append(view)
         for batch, tracked in zip(batches, views, strict=True):
             batch.tracked = tracked
-    if whole.pool:  # by name alone, which is all that the old probe's rows share with a live pilot
+    if whole.pool:
         pool = pool_key(empty.reporter, empty.source)
         shares = [replace(whole.pool, sightings=[], inherited=[]) for _ in batches]
         for seen in whole.pool.sightings:
-            shares[murmur2((pool + seen.slot.name).encode(), partitions)].sightings.append(seen)
+            shares[partition_of_slot(pool, seen.slot.name, partitions)].sightings.append(seen)
         for old in whole.pool.inherited:
-            shares[murmur2((pool + old.slot.name).encode(), partitions)].inherited.append(old)
+            shares[partition_of_slot(pool, old.slot.name, partitions)].inherited.append(old)
         for batch, share in zip(batches, shares, strict=True):
             batch.pool = share
     keeper = batches[murmur2(empty.topic.encode(), partitions)]  # always the same, so rejects stay in order

@@ -1,8 +1,11 @@
 """The Faust worker: one agent that hands each partition's messages to its commit path."""
 
 import asyncio
+import contextlib
 import os
+import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,7 +19,9 @@ from coretally._config.kafka import KafkaSettings
 from coretally._disk import claim_folder
 from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import Ledger, open_ledger, publish_schema
+from coretally._kafka.generations import history_of
+from coretally._kafka.ledger import Ledger, open_ledger, open_replay, publish_schema
+from coretally._kafka.rules import require_same_code
 from coretally._kafka.stage import keep_running
 from coretally._processes import stop_on_signals
 from coretally.streams._faust import App, Fetched, store_of
@@ -25,6 +30,7 @@ from coretally.streams._table import Store
 
 log = structlog.get_logger()
 
+_WATCH_SECONDS = 0.5
 # Faust's defaults allow each partition 2 GB of cache. Most look-ups are of new keys, which the filter answers.
 _ROCKSDB = {
     "write_buffer_size": 4 << 20,
@@ -35,12 +41,18 @@ _ROCKSDB = {
 }
 
 
-def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
-    """Runs until a signal arrives. Any failure ends the process, which must then be started again."""
+def run(cluster: Cluster, state_dir: Path, stop: threading.Event, replay: int | None = None) -> None:
+    """Runs until a signal arrives. Any failure ends the process, which must then be started again.
+
+    When a replay is promoted, a live worker starts again by itself, as a worker of the new generation.
+    """
     ledgers: list[Ledger] = []
 
     def prepare() -> None:
-        ledger = open_ledger(cluster)
+        if replay is None:
+            _wait_for_promotion(cluster, stop)
+        ledger = open_ledger(cluster) if replay is None else open_replay(cluster, replay)
+        require_same_code(ledger.generation)
         publish_schema(cluster)
         ledgers.append(ledger)
 
@@ -53,6 +65,17 @@ def run(cluster: Cluster, state_dir: Path, stop: threading.Event) -> None:
         _Process(
             worker.app, loop=worker.app.loop, quiet=True, redirect_stdouts=False, override_logging=False
         ).execute_from_commandline()
+
+
+def _wait_for_promotion(cluster: Cluster, stop: threading.Event) -> None:
+    warn_at = 0.0
+    while (history := history_of(cluster)) and not history.may_write(history.live.number, replaying=False):
+        if time.monotonic() > warn_at:
+            log.warning("waiting for `coretally replay promote` to finish; if it has stopped, run it again")
+            warn_at = time.monotonic() + 60
+        _pulse.beat()
+        if stop.wait(0.2):
+            return
 
 
 class _Process(mode.Worker):
@@ -97,9 +120,26 @@ class _Worker:
         self.app.on_partitions_revoked.connect(self._forget)
         self.app.on_partitions_assigned.connect(self._on_assigned)
         self.app.timer(1.0)(self._beat)
+        self._retired = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
 
     async def _beat(self) -> None:
         _pulse.beat()
+        if self._retired.is_set():
+            self._leave()
+
+    def _watch(self) -> None:
+        """Only to move on promptly. It is the fence that stops a retired worker from writing."""
+        while not self._retired.wait(_WATCH_SECONDS):
+            with contextlib.suppress(CoretallyError, KafkaException):
+                if not self._ledger.may_write(self._cluster):
+                    self._retired.set()
+
+    def _leave(self) -> NoReturn:
+        log.info("this generation's work has ended", generation=self._ledger.generation.number)
+        if self._ledger.replay:
+            os._exit(SetupError.exit_status)
+        os.execv(sys.executable, sys.orig_argv)  # Faust cannot be set up twice in one process
 
     async def _forget(self, *_: Any, **__: Any) -> None:
         """Another worker may own any partition during a rebalance, so each is fenced and restored anew."""
@@ -134,6 +174,8 @@ class _Worker:
 
     def _fail(self, error: Exception) -> NoReturn:
         if isinstance(error, CoretallyError | KafkaException):
+            if self._retired.wait(3 * _WATCH_SECONDS):
+                self._leave()
             log.error("stopping", cause=self._cluster.cause_of(error))
         else:
             log.error("stopping", exc_info=error)

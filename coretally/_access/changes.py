@@ -11,6 +11,7 @@ from coretally._access.rights import rights_of
 from coretally._errors import SetupError
 from coretally._kafka import topics
 from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import existing_history
 from coretally._kafka.ledger import open_ledger, open_sink_topic
 from coretally._kafka.members import members_of, store_member
 from coretally.schemas._members import Member
@@ -57,12 +58,20 @@ def register(cluster: Cluster, member: Member, login: Login | None) -> Member:
 
 
 def grant(cluster: Cluster, member: Member) -> None:
-    generation = open_ledger(cluster).generation.number if member.role == "stage" else 0
+    """While a replay takes over, a stage has its rights in both generations."""
+    generations = [0]
+    if member.role == "stage":
+        replay = existing_history(cluster).open_replay
+        generations = [
+            open_ledger(cluster).generation.number,
+            *([replay.number] if replay and replay.is_taking_over else []),
+        ]
+    rights = {right for generation in generations for right in rights_of(member, cluster.topics, generation)}
     for login in member.logins:
         if rate := member.quota_bytes:
             quotas = {"producer_byte_rate": rate, "consumer_byte_rate": rate, "request_percentage": _REQUEST_PERCENT}
             set_quotas(cluster, login, quotas)
-        admin.grant_only(cluster, login, rights_of(member, cluster.topics, generation))
+        admin.grant_only(cluster, login, rights)
 
 
 def retire(cluster: Cluster, member: Member, *, keep_newest: bool) -> Member:

@@ -104,7 +104,8 @@ def _check_topics(settings: Settings, cluster: "Cluster") -> str:
     from confluent_kafka import KafkaException
 
     from coretally._kafka.audit import audit
-    from coretally._kafka.ledger import live_generation, require_same_partitions
+    from coretally._kafka.generations import live_generation
+    from coretally._kafka.ledger import require_same_partitions
 
     try:
         examined, faults = audit(cluster, None if settings.central else settings.site)

@@ -89,7 +89,7 @@ def tail(
 
 def rejects(follow: Follow = False, form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
     """Print the rows that were set aside, with the reasons, and then what became of each source's rows."""
-    from coretally._kafka.ledger import source_accounts
+    from coretally._kafka.accounts import source_accounts
 
     shown = {"stage": "", "topic": "", "offset": ",", "file": "", "line": ",", "reason": ""}
     with until_interrupted(follow), connected(start(config, "rejects"), briefly=not follow) as cluster:

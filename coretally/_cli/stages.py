@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
+# For the stages that `replay` starts. They use the settings' own login, and leave the live stages' health alone.
+ReplayOption = Annotated[int | None, typer.Option(hidden=True)]
+
 
 class SinkName(StrEnum):
     STORE = "store"
@@ -128,23 +131,26 @@ def produce(
         _run.run(cluster, settings, stop, once=once, since=int(since.timestamp()) if since else None, report=report)
 
 
-def intake(config: ConfigOption = None) -> None:
+def intake(replay: ReplayOption = None, config: ConfigOption = None) -> None:
     """Parse the raw topics and key their rows by job or slot."""
     from coretally.streams import _intake
 
-    settings = start_stage(config, "intake")
+    settings = start(config, "replay intake") if replay else start_stage(config, "intake")
     with connected(settings, briefly=False) as cluster:
-        _intake.run(cluster, settings.state_dir, settings.rules.stored, stop_on_signals(insist=True))
+        if replay:
+            _intake.run_replay(cluster, settings.state_dir, replay, stop_on_signals(insist=True))
+        else:
+            _intake.run(cluster, settings.state_dir, settings.rules.stored, stop_on_signals(insist=True))
 
 
-def stream(config: ConfigOption = None) -> None:
+def stream(replay: ReplayOption = None, config: ConfigOption = None) -> None:
     """Run one Faust worker of the meters. It exits on any failure, and must then be started again."""
     require("streams")
     from coretally.streams import _worker
 
-    settings = start_stage(config, "stream")
+    settings = start(config, "replay stream") if replay else start_stage(config, "stream")
     with connected(settings, briefly=False) as cluster:
-        _worker.run(cluster, settings.state_dir, stop_on_signals(insist=True))
+        _worker.run(cluster, settings.state_dir, stop_on_signals(insist=True), replay)
 
 
 def sink(name: SinkName, config: ConfigOption = None) -> None:

@@ -29,8 +29,8 @@ _PULSE_SECONDS = 120
 
 def status(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
     """Show each source's last heartbeat: its version, cursor, spool and last error. At a site, only its own."""
+    from coretally._kafka.accounts import source_accounts
     from coretally._kafka.heartbeats import heartbeats_of
-    from coretally._kafka.ledger import source_accounts
 
     settings = start(config, "status")
     with connected(settings, briefly=True) as cluster:

@@ -10,8 +10,8 @@ from confluent_kafka import KafkaException
 from coretally._cli.output import Format, printable, say
 from coretally._cli.workflow_output import WorkflowPrinter
 from coretally._errors import SetupError, TransientError
+from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import source_accounts
 from coretally._kafka.workflows import Backlog, Board, events_of
 from coretally.schemas._lifecycle import Event, Workflow
 from coretally.streams._workflows.summary import carried_to

@@ -14,8 +14,8 @@ from coretally._config import Settings
 from coretally._demo import pool, workflows
 from coretally._demo.sites import HEADER, SimulatedRun, simulate
 from coretally._errors import CoretallyError, SetupError
+from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import source_accounts
 from coretally._kafka.workflows import Backlog, Board
 from coretally._sacct.files import ReadOptions, read_file
 from coretally._startd.fields import Selection

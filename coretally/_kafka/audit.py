@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from coretally._kafka import topics
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
-from coretally._kafka.ledger import live_generation
+from coretally._kafka.generations import live_generation
 from coretally._kafka.topics import Shape
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 

@@ -1,66 +1,32 @@
-"""Set up the central topics, and learn which generation is live and what it was made with."""
+"""Set up the central topics, and name those of one generation."""
 
-import re
 from dataclasses import dataclass
-
-import msgspec
 
 from coretally._errors import SetupError
 from coretally._kafka import topics
 from coretally._kafka.cluster import Cluster, TopicInfo
+from coretally._kafka.generations import LIVE_KEY, Generation, RulesInForce, entry_of, existing_history, live_generation
 from coretally._kafka.reading import read_compacted
 from coretally._kafka.writing import AckedWriter
-from coretally.schemas._accounts import Counts, Progress
 from coretally.schemas._avro import FINGERPRINT
 from coretally.schemas._columns import SCHEMA_TEXT
-
-_LIVE = b"live"
-
-
-class RulesInForce(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A release that knows no rules refuses `digest`, rather than meter without them."""
-
-    version: int = 1
-    digest: str = ""
-
-
-class Generation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Stored in Kafka, so that every worker meters alike whatever its own settings say."""
-
-    format: int
-    number: int
-    partitions: int
-    rules: RulesInForce
+from coretally.schemas._replay import Replay
+from coretally.schemas._rules import VERSION
 
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
     generation: Generation
+    replay: Replay | None  # None for the live generation
     usage: TopicInfo
+    outputs: topics.OutputTopics
     observations: str
     changelog: str
     counts: str
     group: str  # of the meters
 
-
-def live_generation(cluster: Cluster) -> Generation | None:
-    stored = read_compacted(cluster, cluster.topics.generations)
-    if _LIVE not in stored:
-        return None
-    try:
-        generation = msgspec.json.decode(stored[b"generation/" + stored[_LIVE]], type=Generation)
-        if generation.format != 1:
-            raise ValueError(f"format {generation.format}")
-    except (KeyError, ValueError, msgspec.DecodeError) as error:
-        raise SetupError(
-            f"cannot read the live generation in {cluster.topics.generations} ({error}); if a later release "
-            "wrote it, upgrade coretally"
-        ) from error
-    return generation
-
-
-def store_generation(cluster: Cluster, writer: AckedWriter, generation: Generation) -> None:
-    writer.write(cluster.topics.generations, msgspec.json.encode(generation), b"generation/%d" % generation.number)
+    def may_write(self, cluster: Cluster) -> bool:
+        return existing_history(cluster).may_write(self.generation.number, replaying=self.replay is not None)
 
 
 def open_ledger(cluster: Cluster) -> Ledger:
@@ -68,19 +34,33 @@ def open_ledger(cluster: Cluster) -> Ledger:
     names, settings = cluster.topics, cluster.settings
     if (generation := live_generation(cluster)) is None:
         partitions = cluster.ensure_topic(names.usage, settings.partitions, topics.FOREVER).partitions
-        generation = Generation(format=1, number=1, partitions=partitions, rules=RulesInForce())
+        generation = Generation(format=1, number=1, partitions=partitions, rules=RulesInForce(VERSION))
         cluster.ensure_topic(names.generations, 1, topics.COMPACTED)
         publish_schema(cluster)
         writer = AckedWriter(cluster)
-        store_generation(cluster, writer, generation)
-        writer.write(names.generations, b"1", _LIVE)
+        writer.write(names.generations, *entry_of(generation))
+        writer.write(names.generations, b"1", LIVE_KEY)
         writer.flush()
     require_same_partitions(cluster, generation)
     shapes = names.central(generation.number, generation.partitions)
     existing = cluster.describe_all(shapes)
     found = {topic: _shaped(cluster, topic, shape, existing.get(topic)) for topic, shape in shapes.items()}
+    return _ledger(names, generation, None, found[names.usage])
+
+
+def open_replay(cluster: Cluster, number: int) -> Ledger:
+    """Creates nothing, so that a stage that is late cannot bring a discarded replay back."""
+    history, names = existing_history(cluster), cluster.topics
+    if (replay := history.open_replay) is None or replay.number != number:
+        raise SetupError(f"generation {number} is not being replayed")
+    if (usage := cluster.describe(topic := names.outputs(number).usage)) is None:
+        raise SetupError(f"{topic} is missing; run `coretally replay`, or `coretally replay discard`")
+    return _ledger(names, history.generations[number], replay, usage)
+
+
+def _ledger(names: topics.Topics, generation: Generation, replay: Replay | None, usage: TopicInfo) -> Ledger:
     internal = (names.of_generation(generation.number, n) for n in ("observations", "changelog", "counts", "meter"))
-    return Ledger(generation, found[names.usage], *internal)
+    return Ledger(generation, replay, usage, names.outputs(replay.number if replay else None), *internal)
 
 
 def open_sink_topic(cluster: Cluster, ledger: Ledger, sink: str) -> None:
@@ -119,31 +99,3 @@ def publish_schema(cluster: Cluster) -> None:
 def published_schemas(cluster: Cluster) -> dict[str, str]:
     """Every writer schema of `usage`, by fingerprint."""
     return {key.decode(): text.decode() for key, text in read_compacted(cluster, cluster.topics.schemas).items()}
-
-
-@dataclass(frozen=True, slots=True)
-class SourceAccount:
-    topic: str
-    counts: Counts
-    waiting: int  # raw messages that some meter partition has yet to apply
-    last_complete_poll: int | None  # that every partition has applied
-
-
-def source_accounts(cluster: Cluster) -> list[SourceAccount]:
-    """What has become of each raw topic's rows so far."""
-    generation = live_generation(cluster)
-    progress: dict[str, list[Progress]] = {}
-    if generation:
-        for value in read_compacted(cluster, cluster.topics.of_generation(generation.number, "counts")).values():
-            entry = msgspec.json.decode(value, type=Progress)
-            progress.setdefault(entry.topic_id, []).append(entry)
-    accounts = []
-    for topic in cluster.topic_names():
-        if re.match(cluster.topics.raw_pattern, topic) and (info := cluster.describe(topic)):
-            parts = progress.get(info.id, [])
-            whole = generation is not None and len(parts) == generation.partitions
-            applied = min(part.high_water[0] for part in parts) + 1 if whole else 0
-            waiting = cluster.end_offsets(topic, [0])[0] - applied
-            polled = min(part.last_complete_poll or 0 for part in parts) if whole else 0
-            accounts.append(SourceAccount(topic, Counts.total(part.counts for part in parts), waiting, polled or None))
-    return accounts

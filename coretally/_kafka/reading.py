@@ -1,5 +1,6 @@
 """Read topics: up to their present end, or for as long as a stage runs."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
 
@@ -86,6 +87,27 @@ def read_compacted(cluster: Cluster, topic: str) -> dict[bytes, bytes]:
     """The latest value of each key."""
     latest = {message.key(): message.value() for batch in read_all(cluster, topic) for message in batch}
     return {key: value for key, value in latest.items() if key is not None and value is not None}
+
+
+class Latest:
+    """The latest value of each key of a topic with one partition, or of the keys that start with one of `prefixes`."""
+
+    def __init__(self, topic: str, prefixes: tuple[bytes, ...] = (b"",)) -> None:
+        self._topic, self._prefixes, self._lock = topic, prefixes, threading.Lock()
+        self._id, self._position, self._values = "", OFFSET_BEGINNING, dict[bytes, bytes | None]()
+
+    def read(self, cluster: Cluster) -> dict[bytes, bytes]:
+        """To the high watermark: a transaction that has just been committed may not be marked so yet."""
+        with self._lock:
+            if (info := cluster.describe(self._topic)) is None:
+                return {}
+            end = cluster.end_offsets(self._topic, [0])
+            if info.id != self._id or end[0] < self._position:
+                self._id, self._position, self._values = info.id, OFFSET_BEGINNING, {}
+            for messages in read_range(cluster, self._topic, {0: self._position}, end):
+                self._values |= {key: m.value() for m in messages if (key := m.key() or b"").startswith(self._prefixes)}
+            self._position = end[0]
+            return {key: value for key, value in self._values.items() if value is not None}
 
 
 def read_last(cluster: Cluster, topic: str, ends: Mapping[int, int], count: int) -> list[Message]:

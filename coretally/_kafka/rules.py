@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import Generation, RulesInForce, live_generation, store_generation
+from coretally._kafka.generations import Generation, entry_of, existing_history, history_of
 from coretally._kafka.reading import read_compacted
 from coretally._kafka.writing import AckedWriter
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
-from coretally.schemas._rules import Rules
+from coretally.schemas._rules import VERSION, Limited, Rules, parts_of
 
 
 def stored_rules(cluster: Cluster, digest: str) -> Rules:
@@ -24,33 +24,60 @@ def stored_rules(cluster: Cluster, digest: str) -> Rules:
         ) from error
 
 
+def labelled_rules(cluster: Cluster, label: str) -> tuple[Rules, Limited]:
+    digest, numbers = parts_of(label)
+    replays = [existing_history(cluster).replays[number] for number in numbers]
+    return stored_rules(cluster, digest), tuple((r.limit, stored_rules(cluster, r.rules)) for r in replays if r.limit)
+
+
+def require_same_code(generation: Generation) -> None:
+    if generation.rules.version != VERSION:
+        raise TransientError(
+            f"generation {generation.number} is metered by version {generation.rules.version} of the accounting rules, "
+            f"and this release has version {VERSION}. The two are not mixed: go on with the other release, or run "
+            "`coretally replay` with this one and promote it"
+        )
+
+
 def require_in_force(cluster: Cluster, rules: Rules) -> bool:
-    """Raises if data has been metered by other rules. False if they are not in force, but nothing has been."""
-    if (generation := live_generation(cluster)) is None:
+    """Raises if data has been metered by other rules. False if they are not in force, but nothing has been.
+
+    Rules that are being replayed are let through, so that the live pipeline goes on with its own meanwhile.
+    """
+    if (history := history_of(cluster)) is None:
         return False
-    if generation.rules.digest == rules.digest():
+    generation, replay = history.live, history.open_replay
+    require_same_code(generation)
+    if rules.digest() in (generation.rules.digest, replay and replay.rules):
         return True
     observations = cluster.topics.of_generation(generation.number, "observations")
     if cluster.describe(observations) and any(cluster.end_offsets(observations, range(generation.partitions)).values()):
         raise TransientError(
             "the [rules] in the settings, or their map files, differ from those in force. See how with "
-            "`coretally rules`, then put them in force with `coretally rules --apply`. Intake waits for that"
+            "`coretally rules`, then put them in force with `coretally rules --apply`, or apply them to history with "
+            "`coretally replay`. Intake waits for either"
         )
     return False
 
 
-def put_in_force(cluster: Cluster, generation: Generation, rules: Rules) -> None:
-    """For all raw data that intake has yet to read."""
+def store_rules(cluster: Cluster, rules: Rules) -> None:
     if len(text := rules.text()) > MESSAGE_LIMIT_BYTES:
         raise SetupError(
             f"the rules take {len(text):,} bytes with their map files, and {MESSAGE_LIMIT_BYTES:,} is the most; "
             "map by group or by pattern"
         )
-    writer = AckedWriter(cluster)
     if digest := rules.digest():
+        writer = AckedWriter(cluster)
         writer.write(cluster.topics.generations, text, _key(digest))
         writer.flush()
-    store_generation(cluster, writer, replace(generation, rules=RulesInForce(digest=digest)))
+
+
+def put_in_force(cluster: Cluster, generation: Generation, rules: Rules) -> None:
+    """For all raw data that intake has yet to read."""
+    store_rules(cluster, rules)
+    changed = replace(generation, rules=replace(generation.rules, digest=rules.digest()))
+    writer = AckedWriter(cluster)
+    writer.write(cluster.topics.generations, *entry_of(changed))
     writer.flush()
 
 

@@ -25,6 +25,21 @@ class Shape(NamedTuple):
     config: Mapping[str, str]
 
 
+class OutputTopics(NamedTuple):
+    usage: str
+    lifecycle: str
+    workflows: str
+    rejects: str
+
+    def shapes(self, partitions: int) -> dict[str, Shape]:
+        return {
+            self.usage: Shape(partitions, FOREVER),
+            self.lifecycle: Shape(partitions, FOREVER),
+            self.workflows: Shape(1, COUNTS),
+            self.rejects: Shape(1, FOREVER),
+        }
+
+
 @dataclass(frozen=True, slots=True)
 class Topics:
     prefix: str
@@ -99,19 +114,32 @@ class Topics:
         """An internal topic, group, transactional id or state folder."""
         return f"{self.prefix}.g{generation}.{name}"
 
-    def central(self, generation: int, partitions: int) -> dict[str, Shape]:
-        """The topics that every centre has."""
+    @property
+    def replay_id(self) -> str:
+        """The transactional id of whoever starts, promotes or discards a replay, so that only one can at a time."""
+        return f"{self.prefix}.replay"
+
+    def outputs(self, replay: int | None = None) -> OutputTopics:
+        """What the meters write. A replay has topics of its own for that, until it is promoted."""
+        if replay is None:
+            return OutputTopics(self.usage, self.lifecycle, self.workflows, self.rejects)
+        return OutputTopics(*(self.of_generation(replay, name) for name in OutputTopics._fields))
+
+    def internal(self, generation: int, partitions: int) -> dict[str, Shape]:
         return {
-            self.usage: Shape(partitions, FOREVER),
-            self.lifecycle: Shape(partitions, FOREVER),
-            self.workflows: Shape(1, COUNTS),
-            self.rejects: Shape(1, FOREVER),
-            self.schemas: Shape(1, COMPACTED),
-            self.generations: Shape(1, COMPACTED),
-            self.members: Shape(1, FOREVER),
             self.of_generation(generation, "observations"): Shape(partitions, FOREVER),
             self.of_generation(generation, "changelog"): Shape(partitions, CHANGELOG),
             self.of_generation(generation, "counts"): Shape(1, COUNTS),
+        }
+
+    def central(self, generation: int, partitions: int) -> dict[str, Shape]:
+        """The topics that every centre has."""
+        return {
+            **self.outputs().shapes(partitions),
+            self.schemas: Shape(1, COMPACTED),
+            self.generations: Shape(1, COMPACTED),
+            self.members: Shape(1, FOREVER),
+            **self.internal(generation, partitions),
         }
 
     def of_sinks(self, partitions: int) -> dict[str, tuple[str, Shape]]:

@@ -9,7 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, Message, murmur2
 
 from coretally._errors import SetupError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import live_generation
+from coretally._kafka.generations import Generation, existing_history
 from coretally._kafka.reading import read_range
 from coretally.schemas._lifecycle import Event, Workflow
 
@@ -34,6 +34,8 @@ class Board:
         self._position = ends[0]
         ids = [key for key, value in changed.items() if value and self._latest.get(key) != value]
         self._latest |= {key: changed[key] for key in ids}
+        for removed in (key for key, value in changed.items() if not value):  # by a replay
+            self._latest.pop(removed, None)
         return ids
 
     def matching(self, given: str | None) -> list[str]:
@@ -58,9 +60,8 @@ def events_of(cluster: Cluster, workflow_id: str) -> Iterator[Event]:
 class Backlog:
     """What the meters had yet to read when this was made. That includes changes on their way to the roll-up."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        generation = live_generation(cluster)
-        assert generation
+    def __init__(self, cluster: Cluster, generation: Generation | None = None) -> None:
+        generation = generation or existing_history(cluster).live
         self._cluster = cluster
         self._topic, self._group = (
             cluster.topics.of_generation(generation.number, n) for n in ("observations", "meter")

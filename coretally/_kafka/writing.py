@@ -82,8 +82,8 @@ class TransactionalWriter:
         _retrying(lambda: self.producer.init_transactions(_CALL_SECONDS), self._patience)
 
     @contextlib.contextmanager
-    def transaction(self, offsets: Sequence[TopicPartition], group: object) -> Iterator[Producer]:
-        """Commit what the block sends together with `offsets`.
+    def transaction(self, offsets: Sequence[TopicPartition] = (), group: object = None) -> Iterator[Producer]:
+        """Commit what the block sends together with the `offsets` of `group`, if one is given.
 
         After an exception the outcome may be unknown, so drop this writer and all that was derived from
         the input, and start again from what Kafka holds.
@@ -91,9 +91,11 @@ class TransactionalWriter:
         self.producer.begin_transaction()
         try:
             yield self.producer
-            _retrying(
-                lambda: self.producer.send_offsets_to_transaction(list(offsets), group, _CALL_SECONDS), self._patience
-            )
+            if group is not None:
+                _retrying(
+                    lambda: self.producer.send_offsets_to_transaction(list(offsets), group, _CALL_SECONDS),
+                    self._patience,
+                )
             _retrying(lambda: self.producer.commit_transaction(_CALL_SECONDS), self._patience)
         except Exception:
             with contextlib.suppress(KafkaException, TransientError):  # only to free readers sooner

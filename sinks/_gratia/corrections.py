@@ -41,15 +41,15 @@ class Unsent(Struct):
 
 
 def corrections(index: Index) -> Iterator[Correction]:
+    """A record that another supersedes may only have been shortened, so it counts until its own retraction."""
     for entry, superseded_in in index.in_question():
         amendment = index.amendment(entry.record_id)
         latest = amendment or entry
-        superseded = superseded_in is not None and superseded_in >= latest.version[0]
-        if entry.state in FROZEN and superseded:
+        if entry.state in FROZEN and superseded_in and amendment and amendment.change == "retracted":
             yield _row(entry, "superseded", entry.charge, NO_CHARGE)
         elif entry.state in FROZEN and amendment and amendment.change:
             yield _row(entry, amendment.change, entry.charge, amendment.charge, amendment.fields)
-        elif entry.state is State.HELD and not superseded and latest.charge != NO_CHARGE:
+        elif entry.state is State.HELD and latest.charge != NO_CHARGE:
             yield _row(entry, "supersedes", NO_CHARGE, latest.charge)
 
 

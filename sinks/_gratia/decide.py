@@ -93,13 +93,18 @@ class Decider:
         self._entries[record_id] = replace(entry, state=State.HELD if held else State.QUEUED)
 
     def _ancestors(self, entry: Entry) -> list[Entry]:
-        """What it replaces, and what those replaced in turn without being sent."""
+        """What it replaces, and what those replaced in turn without being sent.
+
+        A slice that its own generation has shortened, and that was not sent before that, shares no time with it.
+        """
         found: dict[str, Entry] = {entry.record_id: entry}
         waiting = list(entry.supersedes)
         while waiting:
             if (record_id := waiting.pop()) not in found:
-                found[record_id] = old = self._entry(record_id) or Entry(record_id, State.SKIPPED)
-                waiting += old.supersedes
+                old = self._entry(record_id) or Entry(record_id, State.SKIPPED)
+                if old.version[0] != entry.version[0] or old.reason == "retracted" or old.state is State.SUPERSEDED:
+                    found[record_id] = old
+                    waiting += old.supersedes
         return list(found.values())[1:]
 
     def _entry(self, record_id: str) -> Entry | None:

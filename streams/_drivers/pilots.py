@@ -2,21 +2,29 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from coretally.schemas._accounts import Counts
 from coretally.schemas._usage import Origin
 from coretally.streams._drivers.work import Work
 from coretally.streams._pilots.lifetime import Pilot, record_of, unit_of
 from coretally.streams._pilots.meter import PoolMeter, pool_key
+from coretally.streams._pilots.succession import former_key, superseded_by
 
 
 def drive(work: Work[Any]) -> Counts:
     batch, out = work.batch, work.out
     assert batch.pool and batch.poll
+    pool = pool_key(batch.reporter, batch.source)
 
     def emit(key: str, piece: Pilot, partial: bool) -> None:
-        origin = Origin(batch.topic, batch.topic_id, piece.first_offset, piece.last_offset, piece.line)
+        line = piece.line if piece.last_offset == batch.offset else 0  # or the poll ended it by not listing it
+        origin = Origin(batch.topic, batch.topic_id, piece.first_offset, batch.offset, line)
+        former = work.table.get(former_key(pool, piece.slot.name)) if work.generation > 1 else None
         try:
             record = record_of(key, piece, work.generation, batch.reporter, batch.source, origin, partial=partial)
+            if former:
+                record = replace(record, supersedes=superseded_by(record.record_id, piece.start, piece.until, former))
             out.records.append(work.finish(record))
         except Exception as error:
             work.fail(piece.line, f"{key}:{piece.start}", error)
@@ -25,7 +33,6 @@ def drive(work: Work[Any]) -> Counts:
         if work.wants_units:
             out.units.append(unit_of(key, pilot, batch.reporter, batch.source, opened=opened))
 
-    pool = pool_key(batch.reporter, batch.source)
     meter = PoolMeter(work.table, pool, work.rules.pilots, batch.poll.time, batch.offset, emit, announce)
     meter.apply(batch.pool)
     if batch.pool.polled and work.ends_poll:

@@ -33,6 +33,7 @@ STUB = Envelope("the stub of a closed pilot", b"Z", 1, Stub)
 TIME = Envelope("a pool's time", b"T", 1, int)
 
 OPEN_PREFIX = b"/open/"  # these stand together, so that a poll's end reads no stub
+OLD_PROBE_PREFIX = b"/old-probe/"
 _OLD_PROBE_CLOSES_AFTER = 3600
 _INHERITED = "osgpilot"  # in a key, in place of the start time, which the old probe overwrites
 
@@ -53,7 +54,7 @@ class PoolMeter:
     ) -> None:
         self._table, self._pool, self._rules = table, pool, rules
         self._time, self._offset, self._emit, self._announce = time, offset, emit, announce
-        self._old_probe_key = b"/old-probe/" + pool.encode()
+        self._old_probe_key = OLD_PROBE_PREFIX + pool.encode()
         self.counts = Counts()
 
     def apply(self, share: PoolShare) -> None:

@@ -54,6 +54,10 @@ def gratia(deployment):
         yield Gratia(deployment, receiver)
 
 
+def retraction(number, generation=2):
+    return record(number, generation=generation, revision=0, change="retracted")
+
+
 def numbers(count):
     return sorted(map(str, range(count)))
 
@@ -202,10 +206,12 @@ def test_a_later_version_is_never_a_second_charge_and_is_listed(gratia, cli):
         record(3, **later, attributes={"job_id_raw": "3", "comment": "Gratia has no comments"}),
         record(4, **later, cpu_seconds=1.0),
         record(4, **later, revision=2),  # and back again
+        retraction(5),
         record(50, generation=2, supersedes=(record(5).record_id,), core_seconds=7000.0),
         record(60, generation=2, supersedes=(record(6).record_id, "never published")),
     )
-    gratia.run(record(500, generation=3, supersedes=(record(50).record_id,), core_seconds=6000.0), record(6, **later))
+    again = record(500, generation=3, supersedes=(record(50).record_id,), core_seconds=6000.0)
+    gratia.run(retraction(50, 3), again, record(6, **later))
     assert (gratia.held(), len(gratia.receiver.published)) == ([*numbers(6), "60"], 7)
     rows = cli("gratia", "corrections", "--format", "jsonl").rows
     assert sorted(
@@ -219,6 +225,22 @@ def test_a_later_version_is_never_a_second_charge_and_is_listed(gratia, cli):
     ]
 
 
+def test_a_shortened_slice_stays_a_charge_and_holds_its_successor_only_if_it_was_sent_whole(gratia, cli):
+    gratia.configure(require_vo=True)
+    gratia.run(record(1, vo="cms"), record(2))
+    half = {"generation": 2, "vo": "cms", "wall_seconds": 1800.0, "core_seconds": 3600.0}
+    gratia.run(
+        *(record(n, change="corrected", **half) for n in (1, 2)),
+        *(record(10 * n, supersedes=(record(n).record_id,), **half) for n in (1, 2)),
+    )
+    rows = cli("gratia", "corrections", "--format", "jsonl").rows
+    assert gratia.held() == ["1", "2", "20"]
+    assert [(row["job_id"], row["core_seconds"] - row["sent_core_seconds"]) for row in rows] == [
+        ("10", 3600),
+        ("1", -3600),
+    ]
+
+
 def test_every_order_of_superseding_lists_what_gratia_lacks(gratia, cli):
     def replaces(number):
         return {"generation": 2, "supersedes": (record(number).record_id,)}
@@ -226,6 +248,7 @@ def test_every_order_of_superseding_lists_what_gratia_lacks(gratia, cli):
     gratia.run(record(1), record(2), record(3), record(30), record(4, cores=None))
     gratia.run(record(1, revision=2, change="corrected", cores=4, core_seconds=14400.0))
     gratia.run(
+        *map(retraction, (1, 2, 3, 4)),
         record(10, **replaces(1), core_seconds=14400.0),
         record(20, **replaces(2), billed_elsewhere=True),
         record(30, **replaces(3), change="corrected"),

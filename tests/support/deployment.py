@@ -15,8 +15,9 @@ import tomli_w
 from coretally import _config
 from coretally._broker.server import LocalBroker
 from coretally._config.values import utc_moment
+from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.ledger import open_ledger, source_accounts
+from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import read_all
 from coretally._kafka.writing import AckedWriter
 from coretally.schemas import _avro

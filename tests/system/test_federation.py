@@ -40,7 +40,14 @@ def centre(tmp_path_factory, emulator):
         made.run("stage", "add")
         made.stages = {stage: made.start(*stage.split("-")) for stage in made.settings.central_stages}
         yield made
-        assert [stage for stage, process in made.stages.items() if process.poll() is not None] == []
+        tend(made)
+
+
+def tend(centre):
+    """The tests cut links, after which a worker may exit, and is started again as by a supervisor. No other may."""
+    ended = {stage: status for stage, process in centre.stages.items() if (status := process.poll()) is not None}
+    assert ended in ({}, {"stream": 1}), centre.log()[-6000:]
+    centre.stages |= {stage: centre.start(stage) for stage in ended}
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +67,7 @@ def sites(centre):
 
 def records_of(centre, reporter, count):
     def found():
+        tend(centre)
         records = [row for row in centre.usage() if row["reporter"] == reporter]
         return len(records) >= count and records
 
@@ -284,7 +292,8 @@ def test_a_failed_login_names_its_cause(centre, sites, tmp_path, change, cause):
 def test_no_password_is_in_a_log_a_topic_or_an_argument(centre, sites):
     files = [*centre.folder.glob("*.toml"), *centre.folder.glob("logins/*.toml")]
     passwords = {tomllib.loads(path.read_text())["kafka"].get("password") for path in files} - {None}
-    seen = centre.said + centre.log() + str([child.cmdline() for child in psutil.Process().children(recursive=True)])
+    arguments = [child.as_dict(["cmdline"])["cmdline"] for child in psutil.Process().children(recursive=True)]
+    seen = centre.said + centre.log() + str(arguments)
     for path in (centre.folder / "state/broker").rglob("*"):
         if path.suffix in (".log", ".properties"):
             seen += path.read_text(errors="replace")

@@ -1,0 +1,84 @@
+"""How far a generation has come through each raw topic, and what has become of the rows."""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import Generation, live_generation
+from coretally._kafka.reading import Latest
+from coretally.schemas._accounts import Counts, Progress
+
+
+@dataclass(frozen=True, slots=True)
+class Reached:
+    """One raw topic, over all of a generation's meter partitions."""
+
+    topic: str
+    counts: Counts
+    applied: int  # the first offset that some partition has yet to apply
+    furthest: Progress
+    last_complete_poll: int | None  # that every partition has applied
+
+
+class Tracker:
+    """Asking again reads only what is new."""
+
+    def __init__(self, cluster: Cluster, generation: Generation) -> None:
+        self._cluster, self._partitions = cluster, generation.partitions
+        self._latest = Latest(cluster.topics.of_generation(generation.number, "counts"))
+
+    def reached(self) -> dict[str, Reached]:
+        """By the id of the raw topic, which may since have been deleted."""
+        progress: dict[str, list[Progress]] = {}
+        for value in self._latest.read(self._cluster).values():
+            entry = msgspec.json.decode(value, type=Progress)
+            progress.setdefault(entry.topic_id, []).append(entry)
+        return {topic_id: self._over_all(parts) for topic_id, parts in progress.items()}
+
+    def _over_all(self, parts: list[Progress]) -> Reached:
+        whole = len(parts) == self._partitions
+        return Reached(
+            topic=parts[0].topic,
+            counts=Counts.total(part.counts for part in parts),
+            applied=min(part.applied for part in parts) if whole else 0,
+            furthest=max(parts, key=lambda part: part.high_water),
+            last_complete_poll=(min(part.last_complete_poll or 0 for part in parts) or None) if whole else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class RawExtent:
+    topic: str
+    start: int
+    end: int
+
+
+def raw_extents(cluster: Cluster) -> dict[str, RawExtent]:
+    """The offsets that each raw topic now holds, by its id."""
+    names = [topic for topic in cluster.topic_names() if re.match(cluster.topics.raw_pattern, topic)]
+    return {
+        info.id: RawExtent(topic, cluster.start_offsets(topic, [0])[0], cluster.end_offsets(topic, [0])[0])
+        for topic, info in sorted(cluster.describe_all(names).items())
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class SourceAccount:
+    topic: str
+    counts: Counts
+    waiting: int  # raw messages that some meter partition has yet to apply
+    last_complete_poll: int | None
+
+
+def source_accounts(cluster: Cluster) -> list[SourceAccount]:
+    """What the live generation has made of each raw topic's rows so far."""
+    generation = live_generation(cluster)
+    reached = Tracker(cluster, generation).reached() if generation else {}
+    return [
+        SourceAccount(raw.topic, found.counts, raw.end - found.applied, found.last_complete_poll)
+        if (found := reached.get(topic_id))
+        else SourceAccount(raw.topic, Counts(), raw.end - raw.start, None)
+        for topic_id, raw in raw_extents(cluster).items()
+    ]

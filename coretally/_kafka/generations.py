@@ -1,0 +1,95 @@
+"""The generations of a ledger: which is live, which is being replayed, and so which may write."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from coretally._errors import SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.reading import Latest
+from coretally.schemas._replay import Phase, Replay
+
+T = TypeVar("T")
+
+LIVE_KEY = b"live"
+_GENERATION, _REPLAY = b"generation/", b"replay/"
+
+
+class RulesInForce(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A release that knows no rules refuses `digest`, rather than meter without them."""
+
+    version: int = 1  # of the accounting rules in the code
+    digest: str = ""  # of those in the settings
+
+    def __str__(self) -> str:
+        return f"{self.version}/{self.digest or 'default'}"
+
+
+class Generation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Stored in Kafka, so that every worker meters alike whatever its own settings say."""
+
+    format: int
+    number: int
+    partitions: int
+    rules: RulesInForce
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    live: Generation
+    generations: dict[int, Generation]
+    replays: dict[int, Replay]
+
+    @property
+    def open_replay(self) -> Replay | None:
+        return next((replay for replay in self.replays.values() if replay.is_open), None)
+
+    def may_write(self, number: int, *, replaying: bool) -> bool:
+        replay = self.open_replay
+        if replaying:
+            return replay is not None and replay.number == number and replay.phase in (Phase.REPLAYING, Phase.FENCING)
+        return number == self.live.number and not (replay and replay.is_taking_over)
+
+
+_READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()
+
+
+def history_of(cluster: Cluster) -> History | None:
+    """With every change that was committed before the call. Asking again reads only what is new."""
+    topic = cluster.topics.generations
+    stored = _READ.setdefault(cluster, Latest(topic, (LIVE_KEY, _GENERATION, _REPLAY))).read(cluster)
+    if LIVE_KEY not in stored:
+        return None
+
+    def decoded(prefix: bytes, kind: type[T]) -> dict[int, T]:
+        found = {int(key.removeprefix(prefix)): value for key, value in stored.items() if key.startswith(prefix)}
+        return {number: msgspec.json.decode(found[number], type=kind) for number in sorted(found)}
+
+    try:
+        generations = decoded(_GENERATION, Generation)
+        if newer := [generation.format for generation in generations.values() if generation.format != 1]:
+            raise ValueError(f"format {newer[0]}")
+        return History(generations[int(stored[LIVE_KEY])], generations, decoded(_REPLAY, Replay))
+    except (KeyError, ValueError, msgspec.DecodeError) as error:
+        raise SetupError(
+            f"cannot read the live generation in {topic} ({error}); if a later release wrote it, upgrade coretally"
+        ) from error
+
+
+def existing_history(cluster: Cluster) -> History:
+    if (history := history_of(cluster)) is None:
+        raise SetupError(
+            f"there is no ledger: {cluster.topics.generations} is missing or empty. `coretally up` makes one"
+        )
+    return history
+
+
+def live_generation(cluster: Cluster) -> Generation | None:
+    return history.live if (history := history_of(cluster)) else None
+
+
+def entry_of(item: Generation | Replay) -> tuple[bytes, bytes]:
+    """Its value and its key on the topic."""
+    return msgspec.json.encode(item), (_REPLAY if isinstance(item, Replay) else _GENERATION) + b"%d" % item.number
