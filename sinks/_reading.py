@@ -20,8 +20,10 @@ log = structlog.get_logger()
 
 
 class UsageReader:
-    def __init__(self, cluster: Cluster, sink: str, topic_id: str) -> None:
-        self._cluster, self._sink, self._topic_id = cluster, sink, topic_id
+    """With no `sink`, a message that cannot be read is only logged."""
+
+    def __init__(self, cluster: Cluster, sink: str | None, topic_id: str) -> None:
+        self._cluster, self._sink, self.topic_id = cluster, sink, topic_id
         self._decoder = Decoder({})
         self._looked_up = {FINGERPRINT}
         self._rejects = AckedWriter(cluster)
@@ -49,9 +51,12 @@ class UsageReader:
     def set_aside(self, message: Message, reason: str) -> None:
         """Returns once the reject is durable, so the sink may move past the message. A crash can repeat it."""
         topic, partition, offset = position_of(message)
+        if self._sink is None:
+            log.warning("passed over a message", topic=topic, partition=partition, offset=offset, reason=reason)
+            return
         record_id = (message.key() or b"").decode(errors="replace")[:200] or None
         reject = Reject(
-            stage=self._sink, topic=topic, topic_id=self._topic_id, partition=partition, offset=offset,
+            stage=self._sink, topic=topic, topic_id=self.topic_id, partition=partition, offset=offset,
             reason=reason[:1000], text=record_id,
         )  # fmt: skip
         self._rejects.write(self._cluster.topics.rejects, msgspec.json.encode(reject))

@@ -29,13 +29,12 @@ from coretally.streams._batch import BATCH
 from coretally.streams._faust import Fetched
 from coretally.streams._metering import Meter
 from coretally.streams._outputs import Outputs, keyed
-from coretally.streams._table import RESERVED, Checkpoint, Overlay, Store
+from coretally.streams._table import RESERVED, RETIRED_KEY, Checkpoint, Overlay, Store
 from coretally.streams._workflows.rollup import Rollup
 
 log = structlog.get_logger()
 
 POSITION_KEY = RESERVED + b"position"
-RETIRED_KEY = RESERVED + b"retired"  # in the changelog, it ends the generation's workers of any release
 _MOST_METERS = 16  # in a limited replay, sources are at different points in the history of the rules
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from coretally.schemas._envelope import Envelope
 
 RESERVED = b"\0"  # keys that start with this belong to the commit path, and meters do not see them
+RETIRED_KEY = RESERVED + b"retired"  # in the changelog, it ends the generation's workers of any release
 _CHECKPOINT_KEY = RESERVED + b"checkpoint"
 
 

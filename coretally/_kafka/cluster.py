@@ -207,6 +207,13 @@ class Cluster:
                 raise TransientError(f"cannot create {topic}: {self.explain(error)}") from error
         return self.soon(lambda: self.describe(topic), f"{topic} was created but has not appeared")
 
+    def delete_topics(self, topics: Iterable[str]) -> list[str]:
+        """Returns those that there were."""
+        names = sorted(self.describe_all(topics))
+        for reply in (self.admin.delete_topics(names, request_timeout=REQUEST_SECONDS) if names else {}).values():
+            reply.result()
+        return self.soon(lambda: None if self.describe_all(names) else names, "deleted topics have not gone")
+
     def configure_topic(self, topic: str, config: Mapping[str, str]) -> None:
         changes = [ConfigEntry(*item, incremental_operation=AlterConfigOpType.SET) for item in config.items()]
         resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=changes)
@@ -247,6 +254,15 @@ class Cluster:
         """High watermarks, or with `settled` the offsets before which no transaction is still open."""
         level = IsolationLevel.READ_COMMITTED if settled else IsolationLevel.READ_UNCOMMITTED
         return self._offsets(topic, partitions, OffsetSpec.latest(), level)
+
+    def offset_at(self, topic: str, seconds: float) -> int:
+        """Of the first message of partition 0 that is stamped at or after that time; its end if there is none."""
+        end, at = self.end_offsets(topic, [0])[0], TopicPartition(topic, 0)
+        spec = OffsetSpec.for_timestamp(max(0, int(seconds * 1000)))
+        offset: int = self.admin.list_offsets({at: spec}, request_timeout=REQUEST_SECONDS)[at].result().offset
+        if offset < -1:
+            raise TransientError(self.explain(f"cannot learn the offsets of {topic}"))
+        return end if offset == -1 else offset
 
     def group_offsets(
         self, group: str, topic: str, partitions: Iterable[int], *, stable: bool = False

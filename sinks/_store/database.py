@@ -17,6 +17,7 @@ from coretally._errors import CoretallyError, SetupError
 from coretally.schemas._columns import SINK_COLUMNS, Column, current_records_sql
 
 FORMAT = 1
+ROWS_PER_OPENING = 120_000  # DuckDB's memory grows with what it has written since the file was opened
 _TYPES = {
     "string": "VARCHAR",
     "long": "BIGINT",
@@ -24,14 +25,17 @@ _TYPES = {
     "boolean": "BOOLEAN",
     "timestamp": "TIMESTAMPTZ",
 }
-_OFFLINE = {"autoinstall_known_extensions": "false"}
-_WRITER = _OFFLINE | {"threads": "1", "memory_limit": "96MB"}
+OFFLINE = {"autoinstall_known_extensions": "false"}
+_WRITER = OFFLINE | {"threads": "1", "memory_limit": "96MB"}
 _READER_WAIT_SECONDS = 120
 
 
-def _type(column: Column) -> str:
-    members = ", ".join(f'"{child.name}" {_type(child)}' for child in column.children)
+def type_of(column: Column) -> str:
+    members = ", ".join(f'"{child.name}" {type_of(child)}' for child in column.children)
     return (f"STRUCT({members})" if members else _TYPES[column.type]) + "[]" * column.repeated
+
+
+COLUMNS_SQL = ", ".join(f'"{column.name}" {type_of(column)}' for column in SINK_COLUMNS)
 
 
 def _readers_lock(path: Path) -> Path:
@@ -46,7 +50,7 @@ def readers_are_waiting(path: Path) -> bool:
 
 def _connect(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection | None:
     try:
-        db = duckdb.connect(path, read_only=read_only, config=dict(_OFFLINE if read_only else _WRITER))
+        db = duckdb.connect(path, read_only=read_only, config=dict(OFFLINE if read_only else _WRITER))
     except duckdb.Error as error:
         if "lock on file" in str(error):
             return None
@@ -70,12 +74,11 @@ def try_writing(path: Path) -> duckdb.DuckDBPyConnection | None:
     if readers_are_waiting(path) or (db := _connect(path, read_only=False)) is None:
         return None
     if _format_of(db, path) is None:
-        columns = ", ".join(f'"{column.name}" {_type(column)}' for column in SINK_COLUMNS)
         db.execute(f"""
             BEGIN;
             CREATE TABLE store_format AS SELECT {FORMAT} AS version;
             CREATE TABLE positions (topic_id VARCHAR, kafka_partition BIGINT, next_offset BIGINT);
-            CREATE TABLE usage_versions ({columns});
+            CREATE TABLE usage_versions ({COLUMNS_SQL});
             CREATE VIEW usage_current AS {current_records_sql("usage_versions")};
             COMMIT
         """)

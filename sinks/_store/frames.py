@@ -1,16 +1,22 @@
 """Decode many usage messages at once, ten times as fast as one by one, into something DuckDB can scan."""
 
+import contextlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from typing import Any
 
 import fastavro
 import polars
+from confluent_kafka import Message
 
-from coretally.schemas._avro import HEADER_BYTES
+from coretally._kafka.reading import position_of
+from coretally.schemas._avro import HEADER, HEADER_BYTES, encode
 from coretally.schemas._columns import SCHEMA_TEXT
+from coretally.sinks._reading import UsageReader
+
+_BATCH_BYTES = 8 << 20
 
 # polars cannot read a schema that has defaults for arrays, and needs none.
 _SCHEMA = json.dumps(
@@ -39,6 +45,32 @@ class Frame:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
         return self._frame.__arrow_c_stream__(requested_schema)
+
+
+def bounded(messages: list[Message]) -> Iterator[list[Message]]:
+    """Batches that fit DuckDB's memory limit, however long the records' comments are."""
+    start = size = 0
+    for end, message in enumerate(messages, 1):
+        size += len(message)
+        if size >= _BATCH_BYTES or end == len(messages):
+            yield messages[start:end]
+            start, size = end, 0
+
+
+def readable(messages: list[Message], reader: UsageReader) -> Frame | None:
+    """Without those that `reader` sets aside. None if that leaves none."""
+
+    def framed(kept: list[Message], values: list[bytes]) -> Frame:
+        _, partitions, offsets = zip(*map(position_of, kept), strict=True)
+        return frame_of(values, reader.topic_id, partitions, offsets)
+
+    values = [message.value() or b"" for message in messages]
+    if all(value.startswith(HEADER) for value in values):
+        with contextlib.suppress(ValueError):
+            return framed(messages, values)
+    # Another release wrote some of these, or one is damaged: read them one by one.
+    decoded = [(message, encode(record)) for message in messages if (record := reader.decode(message))]
+    return framed([message for message, _ in decoded], [value for _, value in decoded]) if decoded else None
 
 
 def frame_of(messages: Sequence[bytes], topic_id: str, partitions: Sequence[int], offsets: Sequence[int]) -> Frame:

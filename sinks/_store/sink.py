@@ -19,13 +19,11 @@ from coretally._kafka.stage import keep_running
 from coretally.schemas import _avro
 from coretally.sinks._reading import UsageReader
 from coretally.sinks._store import database
-from coretally.sinks._store.frames import Frame, frame_of
+from coretally.sinks._store.frames import bounded, readable
 
 log = structlog.get_logger()
 
 _BATCH = 10_000
-_BATCH_BYTES = 8 << 20
-_ROWS_PER_OPENING = 120_000  # DuckDB's memory grows with what it has written since the file was opened
 _BATCH_SECONDS = 0.5
 _IDLE_SECONDS = 5  # after which the file is closed, so that DuckDB's own tools can open it
 
@@ -38,16 +36,6 @@ def run(cluster: Cluster, path: Path, stop: threading.Event) -> None:
             keep_running(cluster, lambda: _Sink(cluster, path, stop).run(), stop)
         except duckdb.Error as error:
             raise CoretallyError(f"cannot write the store {path}: {error}") from error
-
-
-def _bounded(messages: list[Message]) -> Iterator[list[Message]]:
-    """Batches that fit DuckDB's memory limit, however long the records' comments are."""
-    start = size = 0
-    for end, message in enumerate(messages, 1):
-        size += len(message)
-        if size >= _BATCH_BYTES or end == len(messages):
-            yield messages[start:end]
-            start, size = end, 0
 
 
 class _Sink:
@@ -75,7 +63,7 @@ class _Sink:
             log.info("ready", path=str(self._path))
             written = time.monotonic()
             while not self._stop.is_set():
-                for messages in _bounded(take(consumer, _BATCH, _BATCH_SECONDS)):
+                for messages in bounded(take(consumer, _BATCH, _BATCH_SECONDS)):
                     if positions := self._write(messages):  # the group's offsets only show the lag
                         consumer.commit(
                             offsets=[TopicPartition(topic, *at) for at in positions.items()],
@@ -83,7 +71,7 @@ class _Sink:
                         )
                     written = time.monotonic()
                 idle = time.monotonic() - written > _IDLE_SECONDS
-                if idle or self._rows >= _ROWS_PER_OPENING or database.readers_are_waiting(self._path):
+                if idle or self._rows >= database.ROWS_PER_OPENING or database.readers_are_waiting(self._path):
                     self._close()
 
     def _require_same_history(self, db: duckdb.DuckDBPyConnection, stored: dict[int, int]) -> None:
@@ -126,7 +114,7 @@ class _Sink:
     def _write(self, messages: list[Message]) -> dict[int, int]:
         if self._cluster.describe(self._cluster.topics.usage) != self._usage:
             raise TransientError(f"{self._cluster.topics.usage} has changed while it was being read")
-        frame = self._frame(messages)
+        frame = readable(messages, self._reader)
         if (db := self._open()) is None:
             return {}
         positions = {partition: offset + 1 for _, partition, offset in map(position_of, messages)}
@@ -141,18 +129,3 @@ class _Sink:
         db.commit()
         self._rows += len(messages)
         return positions
-
-    def _frame(self, messages: list[Message]) -> Frame | None:
-        values = [message.value() or b"" for message in messages]
-        if all(value.startswith(_avro.HEADER) for value in values):
-            with contextlib.suppress(ValueError):
-                return self._frame_of(messages, values)
-        # Another release wrote some of these, or one is damaged: read them one by one.
-        decoded = [(message, record) for message in messages if (record := self._reader.decode(message))]
-        if not decoded:
-            return None
-        return self._frame_of([message for message, _ in decoded], [_avro.encode(record) for _, record in decoded])
-
-    def _frame_of(self, messages: list[Message], values: list[bytes]) -> Frame:
-        _, partitions, offsets = zip(*map(position_of, messages), strict=True)
-        return frame_of(values, self._usage.id, partitions, offsets)

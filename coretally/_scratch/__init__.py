@@ -1,0 +1,1 @@
+"""Topics copied into a DuckDB file, so that millions of records are compared on disk and not in memory."""
