@@ -1,6 +1,7 @@
 """Rules that change records, as they are stored in Kafka. Defaults are left out, so they can never change."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from hashlib import blake2b
 
 import msgspec
@@ -93,6 +94,13 @@ class Limit(_Stored, frozen=True):
         if time is None:
             return self.start is None and self.end is None
         return (self.start is None or time >= self.start) and (self.end is None or time < self.end)
+
+    def __str__(self) -> str:
+        times = {"from": self.start, "to": self.end}
+        period = [
+            f"{word} {datetime.fromtimestamp(t, UTC):%Y-%m-%dT%H:%M:%SZ}" for word, t in times.items() if t is not None
+        ]
+        return " ".join([", ".join(self.sites) or "all sites", *period])
 
 
 Limited = tuple[tuple[Limit, Rules], ...]  # of those that cover something, the last holds

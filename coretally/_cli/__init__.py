@@ -14,6 +14,7 @@ from coretally._cli import (
     check,
     gratia,
     inspect,
+    replay,
     rules,
     sacct_files,
     setup,
@@ -89,6 +90,7 @@ _group(
 )
 _group("Files", "migrate", "Take over from another accounting tool.", osgpilot=startd_files.migrate_osgpilot)
 _add("Change", rules.rules)
+app.add_typer(replay.app, name="replay", rich_help_panel="Change")
 app.add_typer(gratia.app, name="gratia", rich_help_panel="Change")
 for _role, _commands in access.GROUPS.items():
     app.add_typer(_commands, name=_role, rich_help_panel="Access")

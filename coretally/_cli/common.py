@@ -74,6 +74,10 @@ def require_period(since: datetime | None, until: datetime | None) -> None:
         raise SetupError("--to must be later than --from. It is left out, so for one day give the next day as --to")
 
 
+def groups_in(by: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, by.lower().replace(" ", "").split(","))))
+
+
 def until_interrupted(following: bool) -> contextlib.suppress:
     """Ctrl-C is how a command that follows is meant to end, wherever in its work it lands."""
     return contextlib.suppress(*[KeyboardInterrupt] * following)

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from coretally._cli.common import ConfigOption, connected, moment, require, require_period, start, until_interrupted
+from coretally._cli.common import (
+    ConfigOption,
+    connected,
+    groups_in,
+    moment,
+    require,
+    require_period,
+    start,
+    until_interrupted,
+)
 from coretally._cli.output import Format, FormatOption, Printer, record_printer, say
 from coretally._errors import BadDataError, SetupError
 from coretally.schemas._accounts import Reject
@@ -41,7 +50,7 @@ def report(
 ) -> None:
     """Total jobs, core-hours, GPU-hours and CPU efficiency from the store."""
     require("store")
-    groups = list(dict.fromkeys(filter(None, by.lower().replace(" ", "").split(","))))
+    groups = groups_in(by)
     require_period(since, until)
     settings = start(config, "report")
     if "store" not in settings.sinks.names and not settings.store_path.exists():
@@ -87,13 +96,20 @@ def tail(
             printer.print(records)
 
 
-def rejects(follow: Follow = False, form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
+def rejects(
+    follow: Follow = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also those from before the last promoted replay.")] = False,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
     """Print the rows that were set aside, with the reasons, and then what became of each source's rows."""
     from coretally._kafka.accounts import source_accounts
+    from coretally._kafka.generations import live_generation
 
     shown = {"stage": "", "topic": "", "offset": ",", "file": "", "line": ",", "reason": ""}
     with until_interrupted(follow), connected(start(config, "rejects"), briefly=not follow) as cluster:
         printer = Printer(form, Reject.__struct_fields__, shown, widest=300)
+        oldest = 1 if everything or (live := live_generation(cluster)) is None else live.number
         for messages in _read(cluster, cluster.topics.rejects, None, follow):
             found = []
             for message in messages:
@@ -101,7 +117,7 @@ def rejects(follow: Follow = False, form: FormatOption = Format.TABLE, config: C
                     found.append(msgspec.json.decode(message.value() or b"", type=Reject))
                 except (msgspec.DecodeError, UnicodeDecodeError) as error:
                     say(f"offset {message.offset()} is not a reject: {error}")
-            printer.print(found)
+            printer.print([reject for reject in found if (reject.generation or oldest) >= oldest])
         for account in source_accounts(cluster):
             say(
                 f"{account.topic}: {account.counts}"

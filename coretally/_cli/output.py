@@ -17,6 +17,7 @@ from rich.cells import cell_len, set_cell_size
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _RAW_IN_JSON = re.compile(b"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")  # controls and separators that JSON leaves as they are
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+TIME = "%Y-%m-%dT%H:%M:%SZ"
 _json = msgspec.json.Encoder()
 
 
@@ -82,7 +83,7 @@ class Printer:
             self._widths = [0] * len(self._shown)
         columns = zip(*rows, strict=True)
         self._widths = [max(width, *map(cell_len, column)) for width, column in zip(self._widths, columns, strict=True)]
-        numeric = [spec.startswith((",", ".")) for spec in self._shown.values()]
+        numeric = [spec.startswith((",", ".", "+", "d")) for spec in self._shown.values()]
         for row in rows:
             cells = (
                 " " * (width - cell_len(cell)) + cell if right else cell + " " * (width - cell_len(cell))
@@ -104,7 +105,7 @@ def record_printer(form: Format, *, kind: str | None = None) -> Printer:
     from coretally.schemas._usage import UsageRecord
 
     shown = dict.fromkeys(("site", "job_id", "name", "user", "project", "state"), "") | {
-        "end_time": "%Y-%m-%dT%H:%M:%SZ",
+        "end_time": TIME,
         "cores": ",",
         "core_seconds": ",.0f",
         "gpu_seconds": ",.0f",

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
@@ -11,12 +11,16 @@ from coretally._cli.common import ConfigOption, connected, start
 from coretally._cli.output import printable, say
 from coretally.schemas._rules import Rules
 
+if TYPE_CHECKING:
+    from coretally._kafka.cluster import Cluster
+    from coretally._kafka.generations import Generation
+
 
 def rules(
     apply: Annotated[bool, typer.Option("--apply", help="Put the settings' rules in force.")] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Show how the rules in the settings differ from those in force. Records that exist do not change."""
+    """Show how the rules in the settings differ from those in force. `replay` applies them to history."""
     from coretally._kafka.ledger import open_ledger
     from coretally._kafka.rules import put_in_force, stored_rules
 
@@ -26,21 +30,33 @@ def rules(
         generation = open_ledger(cluster).generation
         if wanted.digest() == generation.rules.digest:
             say("the rules in the settings are in force")
+            _report_mixture(cluster, generation)
             return
         before = stored_rules(cluster, generation.rules.digest)
         for line in difflib.unified_diff(_lines(before), _lines(wanted), "in force", "settings", n=0, lineterm=""):
             if not line.startswith("@@"):
                 print(printable(line))
         if not apply:
-            say("they differ; --apply puts the settings' rules in force")
+            say("they differ; --apply puts the settings' in force for new data, and `coretally replay` for history too")
             raise typer.Exit(1)
         put_in_force(cluster, generation, wanted)
-    say("these rules now apply to all raw data that intake has yet to read")
+        say("these rules now apply to all raw data that intake has yet to read")
+        _report_mixture(cluster, open_ledger(cluster).generation)
     if tags := sorted(wanted.tags() - before.tags()):
         say(
             f"Now restart each producer of a TES server: it publishes {printable(', '.join(tags))} only if its "
             "settings named that tag when it started, and a task that ends without it is not read again."
         )
+
+
+def _report_mixture(cluster: "Cluster", generation: "Generation") -> None:
+    from coretally._kafka.accounts import Tracker
+
+    for found in sorted(Tracker(cluster, generation).reached().values(), key=lambda found: found.topic):
+        progress = found.furthest
+        labels = {progress.rules_at(0), *(label for _, label in progress.rules)}
+        if labels != {generation.rules.digest}:
+            say(f"{found.topic} has been metered, wholly or in part, by other rules; `coretally replay` applies these")
 
 
 def _lines(rules: Rules) -> list[str]:

@@ -76,10 +76,13 @@ def read_range(
         consumer.close()
 
 
-def read_all(cluster: Cluster, topic: str) -> Iterator[list[Message]]:
-    """All that is committed in the topic now; nothing if it does not exist."""
+def read_all(cluster: Cluster, topic: str, *, settled: bool = True) -> Iterator[list[Message]]:
+    """All that is committed in the topic now; nothing if it does not exist.
+
+    Unless `settled`, it waits for open transactions, and so misses none that has just been committed.
+    """
     if info := cluster.describe(topic):
-        ends = cluster.end_offsets(topic, range(info.partitions), settled=True)
+        ends = cluster.end_offsets(topic, range(info.partitions), settled=settled)
         yield from read_range(cluster, topic, dict.fromkeys(ends, OFFSET_BEGINNING), ends)
 
 

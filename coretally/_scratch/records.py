@@ -66,9 +66,7 @@ def record_of(text: str) -> UsageRecord:
     return msgspec.convert(row_of(text), UsageRecord)
 
 
-def differences(
-    old: Row, new: Row, columns: Sequence[Column] = USAGE_COLUMNS
-) -> Iterator[tuple[str, object, object]]:
+def differences(old: Row, new: Row, columns: Sequence[Column] = USAGE_COLUMNS) -> Iterator[tuple[str, object, object]]:
     """Each field that differs, with its two values. Attributes count one by one."""
     for column in columns:
         before, after = old[name := column.name], new[name]

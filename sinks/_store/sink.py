@@ -3,7 +3,6 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
@@ -16,7 +15,6 @@ from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import position_of, read_range, take
 from coretally._kafka.stage import keep_running
-from coretally.schemas import _avro
 from coretally.sinks._reading import UsageReader
 from coretally.sinks._store import database
 from coretally.sinks._store.frames import bounded, readable

@@ -15,9 +15,9 @@ from coretally._kafka.ledger import open_ledger
 from coretally._kafka.topics import TOMBSTONE_SECONDS
 from coretally.streams._batch import BATCH
 from coretally.streams._faust import Fetched
-from coretally.streams._partition import RETIRED_KEY, Partition
+from coretally.streams._partition import Partition
 from coretally.streams._routing import Arrival, route
-from coretally.streams._table import Checkpoint, Overlay, Store
+from coretally.streams._table import RETIRED_KEY, Checkpoint, Overlay, Store
 from coretally.streams._workflows.tally import Tally
 from coretally.streams._workflows.unit import Unit
 from tests.support.chunks import TOPIC, chunk

@@ -1,0 +1,258 @@
+"""`replay`, and its `diff`, `promote`, `discard`, `list` and `polls`."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import structlog
+import typer
+
+from coretally._cli.common import ConfigOption, connected, groups_in, moment, require, require_period, start
+from coretally._cli.output import TIME, Format, FormatOption, Printer, printable, say
+from coretally._config import FILE_VARIABLE, config_file
+from coretally._errors import CoretallyError, SetupError
+from coretally.schemas._rules import Limit
+
+if TYPE_CHECKING:
+    from coretally._kafka.cluster import Cluster
+    from coretally._replay.stages import Crew
+    from coretally.schemas._replay import Replay
+
+log = structlog.get_logger()
+app = typer.Typer()
+
+Workers = Annotated[int, typer.Option(min=1, max=64, help="How many workers, each with an intake, to run here.")]
+_LONGEST_REASON = 500
+_LOG_SECONDS = 5
+
+
+@app.callback(invoke_without_command=True)
+def replay(
+    context: typer.Context,
+    site: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Apply the new rules to this site alone. Repeatable.")
+    ] = None,
+    since: Annotated[
+        datetime | None,
+        typer.Option("--from", parser=moment, metavar="DATE", help="Apply them to what ended from then on (UTC)."),
+    ] = None,
+    until: Annotated[
+        datetime | None,
+        typer.Option("--to", parser=moment, metavar="DATE", help="Apply them to what ended before then (UTC)."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SITE/SOURCE:A-B", help="Set these raw offsets aside, here and in later replays."),
+    ] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is kept with the exclusion.")] = "",
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="SITE/SOURCE:A-B", help="Undo an earlier exclusion.")
+    ] = None,
+    workers: Workers = 1,
+    config: ConfigOption = None,
+) -> None:
+    """Meter all raw data again by the settings' rules, beside the live pipeline. Run it again to go on."""
+    if context.invoked_subcommand:
+        if site or since or until or exclude or reason or include or workers > 1:
+            raise SetupError(f"options for `replay {context.invoked_subcommand}` go after that word")
+        if config:
+            os.environ[FILE_VARIABLE] = str(config.absolute())
+        return
+    require("streams", "store")
+    from coretally._replay.control import in_control
+    from coretally._replay.stages import running
+    from coretally._replay.start import Request, begin_or_resume
+
+    require_period(since, until)
+    if bool(exclude) != bool(reason.strip()) or len(reason) > _LONGEST_REASON:
+        raise SetupError(f"--exclude needs a --reason of up to {_LONGEST_REASON} characters, and --reason an --exclude")
+    settings = start(config, "replay")
+    first, last = (given and int(given.timestamp()) for given in (since, until))
+    limit = Limit(tuple(sorted(set(site or ()))), first, last) if site or since or until else None  # type: ignore[arg-type]
+    request = Request(settings.rules.stored(), limit, exclude or (), include or (), reason.strip())
+    with connected(settings, briefly=True) as cluster, in_control(cluster, settings.state_dir) as control:
+        _warn_of_unknown_sites(cluster, site or [])
+        begun = begin_or_resume(control, request)
+        _describe(cluster, begun)
+        with _crew(workers, config, "coretally replay") as crew, running(cluster, begun, crew) as stages:
+            stages.catch_up()
+    say(f"generation {begun.number} has caught up, and nothing has changed yet. Next: `coretally replay diff`")
+
+
+@app.command()
+def diff(
+    by: Annotated[str, typer.Option(metavar="A,B,...", help="Total by these, as in `report`.")] = "site,project,month",
+    records: Annotated[bool, typer.Option("--records", help="List each field of each record instead.")] = False,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Show what promoting the replay would create, correct and retract."""
+    require("streams", "store")
+    from coretally._kafka.generations import existing_history
+    from coretally._replay.control import begun_replay, scratch_folder
+    from coretally._replay.diff import CHANGES, TOTALS, Diff, FieldChange, common_extent
+    from coretally._scratch.database import scratch_in
+    from coretally.sinks._store.report import keys_sql
+
+    keys_sql(groups := groups_in(by))
+    settings = start(config, "replay")
+    with connected(settings, briefly=True) as cluster:
+        begun = begun_replay(history := existing_history(cluster))
+        _describe(cluster, begun)
+        with scratch_in(scratch_folder(cluster, settings.state_dir, begun.number)) as scratch:
+            extent = common_extent(cluster, history, begun)
+            found = Diff(scratch, cluster, begun, extent.compared)
+            if records:
+                printer = Printer(form, FieldChange._fields, dict.fromkeys(FieldChange._fields, ""), widest=100)
+                for changes in found.records():
+                    printer.print([change._asdict() for change in changes])
+            else:
+                shown = dict.fromkeys(groups, "") | dict.fromkeys(TOTALS, "+,.2f") | dict.fromkeys(CHANGES, ",")
+                shown |= dict.fromkeys(("core_hours_gained", "core_hours_lost"), ",.2f")
+                rows = [dict(zip(shown, row, strict=True)) for row in found.totals(groups)]
+                Printer(form, list(shown), shown, widest=80).print(rows)
+                if fields := found.fields():
+                    say("fields that change: " + ", ".join(f"{name} in {count:,}" for name, count in fields.items()))
+    say(f"records: {found}" if any(found.counts.values()) else "no record would change")
+    if found.kept:
+        say(f"left as they are, because their raw data is gone: {found.kept:,}")
+    if extent.replay_behind:
+        say(f"not compared: {extent.replay_behind:,} raw messages that the replay has yet to read")
+    if extent.live_behind:
+        say(f"not compared: {extent.live_behind:,} raw messages that the live generation has yet to read")
+
+
+@app.command()
+def promote(workers: Workers = 1, config: ConfigOption = None) -> None:
+    """Publish the differences, and make the replay the live generation. If it is stopped, run it again."""
+    require("streams", "store")
+    from coretally._replay import promote as promotion
+    from coretally._replay.control import in_control
+
+    settings = start(config, "replay")
+    rules = settings.rules.stored()
+    with connected(settings, briefly=True) as cluster, in_control(cluster, settings.state_dir) as control:
+        with _crew(workers, config, "coretally replay promote") as crew:
+            promoted, found = promotion.promote(control, rules, crew)
+        _describe(cluster, promoted)
+    if found is None:
+        say(f"generation {promoted.number} is live already, and there is no later replay")
+        return
+    say(f"generation {promoted.number} is live. Records: {found}")
+    say(f"`coretally replay discard {promoted.base}` deletes the old generation's state")
+
+
+@app.command()
+def discard(
+    number: Annotated[int | None, typer.Argument(help="A retired generation, to delete its state.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Drop the replay and delete its topics. Published records and raw data are never deleted."""
+    require("streams")
+    from coretally._replay import cleanup
+    from coretally._replay.control import in_control
+
+    settings = start(config, "replay")
+    with connected(settings, briefly=True) as cluster, in_control(cluster, settings.state_dir) as control:
+        number, was_there = cleanup.discard(control, number)
+    say(f"generation {number} has been discarded" if was_there else f"nothing is left of generation {number}")
+
+
+@app.command("list")
+def list_generations(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
+    """Show every generation, with its rules, limit and exclusions."""
+    from coretally._replay.listing import GenerationRow, generation_rows
+
+    shown = {"generation": ",", "state": "", "rules": "", "began": TIME, "ended": TIME, "progress": ".0%", "limit": ""}
+    with connected(start(config, "replay"), briefly=True) as cluster:
+        rows = generation_rows(cluster)
+    Printer(form, GenerationRow.__struct_fields__, shown, widest=100).print(rows)
+    for row in rows if form is Format.TABLE else ():
+        for exclusion in row.exclusions if row.state not in ("retired", "discarded") else ():
+            say(f"generation {row.generation} excludes {exclusion.range}: {printable(exclusion.reason)}")
+
+
+@app.command()
+def polls(
+    source: Annotated[str, typer.Argument(metavar="SITE/SOURCE")],
+    since: Annotated[
+        datetime | None, typer.Option("--from", parser=moment, metavar="DATE", help="Received from then on (UTC).")
+    ] = None,
+    until: Annotated[
+        datetime | None, typer.Option("--to", parser=moment, metavar="DATE", help="Received before then (UTC).")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """List a source's raw polls and imports with their offsets, to choose a range for --exclude."""
+    from coretally._replay.polls import Poll, find_source, polls_in
+
+    require_period(since, until)
+    shown = {"first": "d", "last": "d", "received": TIME, "polled": TIME, "rows": ",", "file": ""}
+    with connected(start(config, "replay"), briefly=True) as cluster:
+        _, raw = find_source(cluster, source)
+        first = cluster.offset_at(raw.topic, since.timestamp()) if since else raw.start
+        found = polls_in(
+            cluster, raw.topic, first, cluster.offset_at(raw.topic, until.timestamp()) if until else raw.end
+        )
+        printer = Printer(form, Poll.__struct_fields__, shown, widest=100)
+        while rows := list(islice(found, 1000)):
+            printer.print(rows)
+
+
+def _describe(cluster: "Cluster", replay: "Replay") -> None:
+    from coretally._replay.losses import described
+    from coretally._replay.polls import range_name
+
+    if replay.limit:
+        say(f"the rules of generation {replay.number} apply to this part of history alone: {replay.limit}")
+    for exclusion in replay.exclusions:
+        say(f"excluded: {range_name(cluster, exclusion)}: {printable(exclusion.reason)}")
+    for loss in replay.losses:
+        say(described(cluster, loss))
+
+
+def _warn_of_unknown_sites(cluster: "Cluster", sites: list[str]) -> None:
+    from coretally._kafka.accounts import raw_extents
+
+    known = {cluster.topics.site_and_source(raw.topic)[0] for raw in raw_extents(cluster).values()} if sites else set()
+    for site in sorted(set(sites) - known):
+        say(f"{printable(site)} has no raw topic, so only pilots that a pool reports for it can match")
+
+
+@contextlib.contextmanager
+def _crew(workers: int, config: Path | None, command: str) -> Iterator["Crew"]:
+    from coretally._replay.stages import Crew
+
+    try:
+        with _progress() as report:
+            yield Crew(workers, config_file(config), report)
+    except KeyboardInterrupt:
+        raise CoretallyError(f"stopped; `{command}` goes on from here") from None
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    if sys.stderr.isatty():
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
+            task = bar.add_task("raw messages", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    log_at = 0.0
+
+    def report(done: int, total: int) -> None:
+        nonlocal log_at
+        if done < total and time.monotonic() >= log_at:
+            log.info("replaying", raw_messages=done, of=total, percent=100 * done // total)
+            log_at = time.monotonic() + _LOG_SECONDS
+
+    yield report

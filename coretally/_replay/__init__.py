@@ -1,0 +1,1 @@
+"""Meter all raw data again as a new generation, compare it with the live one, and let it take over."""

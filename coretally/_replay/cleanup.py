@@ -1,0 +1,63 @@
+"""Drop a replay, and delete what a generation no longer needs. Each of these can be run again."""
+
+import shutil
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from coretally._access.changes import grant
+from coretally._errors import SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.members import members_of
+from coretally._replay.control import Control
+from coretally._replay.fence import mark_retired
+from coretally.schemas._replay import Phase
+
+
+def regrant(cluster: Cluster) -> None:
+    """Give each stage's login the rights that the stored phase calls for."""
+    for member in members_of(cluster).values():
+        if member.role == "stage":
+            grant(cluster, member)
+
+
+def tidy(control: Control, number: int) -> None:
+    """After its promotion."""
+    regrant(control.cluster)
+    control.cluster.delete_topics(control.cluster.topics.outputs(number))
+    _delete_folders(control, number, "diff")
+
+
+def discard(control: Control, number: int | None) -> tuple[int, bool]:
+    """By default the last replay. Returns the generation's number, and whether there was anything left of it."""
+    cluster, history = control.cluster, control.history()
+    if number is None and (number := max(history.generations)) == history.live.number:
+        raise SetupError("there is no replay to discard. To delete a retired generation's state, give its number")
+    if number not in history.generations:
+        raise SetupError(f"there is no generation {number}; `coretally replay list` shows them")
+    if number == history.live.number:
+        raise SetupError(f"generation {number} is live, and cannot be discarded")
+    replay = history.replays.get(number)
+    if was_open := replay is not None and replay.is_open:
+        assert replay
+        if replay.phase is Phase.PUBLISHING:
+            raise SetupError(
+                f"generation {number} has begun to publish its records, so it cannot be discarded. Finish with "
+                "`coretally replay promote`; another replay can then undo it"
+            )
+        if replay.phase is Phase.FENCING:
+            mark_retired(cluster, history.live, retired=False)
+        ended = datetime.now(UTC).replace(microsecond=0)
+        control.commit([control.entry(replace(replay, phase=Phase.DISCARDED, ended=ended))])
+    regrant(cluster)
+    topics = {*cluster.topics.internal(number, 1), *cluster.topics.outputs(number)}
+    if replay is None or replay.phase is Phase.PROMOTED:  # `explain` learns from it which rules were applied
+        topics.remove(cluster.topics.of_generation(number, "counts"))
+    deleted = cluster.delete_topics(topics)
+    _delete_folders(control, number, "diff", "intake", "meter")
+    return number, was_open or bool(deleted)
+
+
+def _delete_folders(control: Control, number: int, *names: str) -> None:
+    for name in names:
+        shutil.rmtree(control.state_dir / control.cluster.topics.of_generation(number, name), ignore_errors=True)

@@ -1,0 +1,60 @@
+"""The right to start, promote or discard a replay, which one command has at a time."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from coretally._disk import try_lock
+from coretally._errors import CoretallyError, SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import Generation, History, entry_of, existing_history
+from coretally._kafka.writing import TransactionalWriter, send
+from coretally.schemas._replay import Phase, Replay
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None
+    partition: int = 0
+
+
+class Control:
+    """Making one shuts out the last, on any machine, and settles its transaction. Only then is the state read."""
+
+    def __init__(self, cluster: Cluster, state_dir: Path) -> None:
+        self.cluster, self.state_dir = cluster, state_dir
+        self._writer = TransactionalWriter(cluster, cluster.topics.replay_id)
+
+    def history(self) -> History:
+        return existing_history(self.cluster)
+
+    def commit(self, messages: Iterable[Outgoing]) -> None:
+        with self._writer.transaction() as producer:
+            for message in messages:
+                send(producer, *message)
+
+    def entry(self, item: Generation | Replay) -> Outgoing:
+        return Outgoing(self.cluster.topics.generations, *entry_of(item))
+
+
+@contextlib.contextmanager
+def in_control(cluster: Cluster, state_dir: Path) -> Iterator[Control]:
+    existing_history(cluster)
+    if (lock := try_lock(state_dir / f"{cluster.topics.replay_id}.lock")) is None:
+        raise CoretallyError("another `coretally replay` command is running here; stop it, or wait for it to end")
+    with lock:
+        yield Control(cluster, state_dir)
+
+
+def begun_replay(history: History) -> Replay:
+    if (replay := history.open_replay) is None:
+        raise SetupError("there is no replay; `coretally replay` starts one")
+    if replay.phase is Phase.STARTING:
+        raise SetupError(f"generation {replay.number} has not begun to replay; run `coretally replay`")
+    return replay
+
+
+def scratch_folder(cluster: Cluster, state_dir: Path, number: int) -> Path:
+    return state_dir / cluster.topics.of_generation(number, "diff")

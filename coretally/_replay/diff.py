@@ -1,0 +1,177 @@
+"""What a replay would change. Both generations' records are copied to a scratch database and compared there."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import History
+from coretally._replay.losses import NEVER, PILOT_KEY, TAINTED, WITH_RAW, put_raw
+from coretally._scratch.database import Scratch
+from coretally._scratch.records import (
+    CONTENT,
+    RANK,
+    RETRACTED,
+    differences,
+    follow_records,
+    json_sql,
+    row_of,
+    value_sql,
+)
+from coretally.schemas._replay import Replay
+from coretally.sinks._store.report import LABELS, bounds, keys_sql, pieces_sql
+
+CHANGES = ("created", "corrected", "retracted")
+TOTALS = (*CHANGES, "core_hours_gained", "core_hours_lost", "core_hours", "gpu_hours", "cpu_hours")
+_ROWS_PER_JOIN = 100_000
+
+
+class FieldChange(NamedTuple):
+    record_id: str
+    change: str
+    field: str
+    old: object
+    new: object
+
+
+class Extent(NamedTuple):
+    compared: dict[str, int]  # for each raw topic's id, the first offset that one of the two has yet to meter
+    replay_behind: int  # raw messages
+    live_behind: int
+
+
+def common_extent(cluster: Cluster, history: History, replay: Replay) -> Extent:
+    """Ask before the records are read, so that all those from below it are there."""
+    live, new = (Tracker(cluster, history.generations[n]).reached() for n in (replay.base, replay.number))
+    compared, replay_behind, live_behind = {}, 0, 0
+    starts = {loss.topic_id: loss.before or 0 for loss in replay.losses}
+    for key in raw_extents(cluster):
+        of_live, of_new = (max(side[key].applied if key in side else 0, starts.get(key, 0)) for side in (live, new))
+        compared[key] = min(of_live, of_new)
+        replay_behind += max(0, of_live - of_new)
+        live_behind += max(0, of_new - of_live)
+    return Extent(compared, replay_behind, live_behind)
+
+
+def load(scratch: Scratch, cluster: Cluster, replay: Replay) -> None:
+    follow_records(scratch, cluster, cluster.topics.usage, "live")
+    follow_records(scratch, cluster, cluster.topics.outputs(replay.number).usage, "staged")
+
+
+class Diff:
+    """Leaves the tables `changes` and `kept` in the scratch database. With no `compared`, everything is."""
+
+    def __init__(
+        self, scratch: Scratch, cluster: Cluster, replay: Replay, compared: Mapping[str, int] | None = None
+    ) -> None:
+        self._scratch = scratch
+        load(scratch, cluster, replay)
+        put_raw(scratch, replay.losses, dict.fromkeys(raw_extents(cluster), NEVER) if compared is None else compared)
+        within = "(raw_id IS NULL OR origin.last_offset < raw_end)"
+        scratch.run(f"""
+            CREATE OR REPLACE TABLE changes AS
+            WITH old AS (
+                SELECT record_id, arg_max(place, {RANK}) AS place, arg_max(digest, {RANK}) AS digest,
+                    bool_or({TAINTED}) AS tainted, bool_or(kind = 'pilot') AS pilot
+                FROM live {WITH_RAW} WHERE generation < {replay.number} AND {within} GROUP BY 1
+            ), new AS (
+                SELECT record_id, arg_max(place, revision) AS place, arg_max(digest, revision) AS digest
+                FROM staged {WITH_RAW} WHERE {within} GROUP BY 1
+            )
+            SELECT record_id, old.place AS old_place, new.place AS new_place, tainted, pilot,
+                CASE WHEN coalesce(new.digest, {RETRACTED}) = {RETRACTED} THEN 'retracted'
+                     WHEN coalesce(old.digest, {RETRACTED}) = {RETRACTED} THEN 'created' ELSE 'corrected' END AS what
+            FROM old FULL JOIN new USING (record_id)
+            WHERE coalesce(old.digest, {RETRACTED}) != coalesce(new.digest, {RETRACTED})
+        """)
+        # A tainted pilot goes on from its seed, so the replay's slices of it are whole. A job's may lack rows.
+        scratch.run(f"""
+            CREATE OR REPLACE TABLE kept AS
+            SELECT record_id FROM changes WHERE tainted AND NOT pilot
+            UNION ALL
+            SELECT record_id FROM (
+                SELECT record_id, {PILOT_KEY} AS key, start_time, end_time FROM live
+                WHERE place IN (SELECT old_place FROM changes WHERE tainted AND pilot AND what = 'retracted')
+            ) AS old
+            ANTI JOIN (SELECT {PILOT_KEY} AS key, start_time, end_time FROM staged WHERE kind = 'pilot') AS new
+                ON old.key = new.key AND old.start_time < new.end_time AND new.start_time < old.end_time;
+            DELETE FROM changes WHERE record_id IN (SELECT record_id FROM kept)
+        """)
+        self.counts = dict.fromkeys(CHANGES, 0) | dict(scratch.run("SELECT what, count(*) FROM changes GROUP BY 1"))
+        self.kept: int = scratch.one("SELECT count(*) FROM kept")
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count:,} {change}" for change, count in self.counts.items())
+
+    def totals(self, by: Sequence[str]) -> list[tuple[Any, ...]]:
+        """A row of `by` and TOTALS for each group. A record that moves counts in both of its groups."""
+        keys = keys_sql(by)
+        labels = "".join(f'"{name}", ' for name in LABELS if name in by)
+        sides = " UNION ALL ".join(
+            f"""SELECT {labels} record_id, what, start_time, core_seconds, gpu_seconds, cpu_seconds, attributes,
+                    coalesce(end_time, start_time, submit_time, to_timestamp(0)) AS end_time, false AS billed_elsewhere,
+                    {sign} * (end_time IS NOT NULL AND NOT billed_elsewhere)::INT AS weight
+                FROM changes JOIN {table} USING (record_id) WHERE place = {place} AND what != '{absent}'"""
+            for table, place, sign, absent in (
+                ("live", "old_place", -1, "created"),
+                ("staged", "new_place", 1, "retracted"),
+            )
+        )
+        hours = "".join(f", sum({n}_seconds * share * weight) / 3600 AS {n}" for n in ("core", "gpu", "cpu"))
+        named = "".join(f"{key} AS key_{number}, " for number, key in enumerate(keys))
+        query = f"""
+            SELECT {"".join(f"key_{number}, " for number in range(len(keys)))}
+                {"".join(f"count(*) FILTER (counted AND what = '{change}'), " for change in CHANGES)}
+                fsum(greatest(core, 0)), fsum(greatest(-core, 0)),
+                coalesce(fsum(core), 0), coalesce(fsum(gpu), 0), coalesce(fsum(cpu), 0)
+            FROM (
+                SELECT {named} record_id, what, bool_or(ends_here) AS counted {hours}
+                FROM ({pieces_sql(f"({sides})", by)}) GROUP BY ALL
+            )
+            GROUP BY ALL HAVING count(*) > 0 ORDER BY ALL
+        """
+        return self._scratch.run(query, bounds(None, None))
+
+    def fields(self) -> dict[str, int]:
+        """How many of the corrected records differ in each field, the commonest first."""
+        tests = ", ".join(
+            f"count(*) FILTER ({value_sql(column, 'live')} IS DISTINCT FROM {value_sql(column, 'staged')})"
+            for column in CONTENT
+        )
+        found: Counter[str] = Counter()
+        query = f"SELECT DISTINCT new_place // {_ROWS_PER_JOIN} FROM changes WHERE what = 'corrected'"
+        for (part,) in self._scratch.run(query):
+            places = f"BETWEEN {part * _ROWS_PER_JOIN} AND {(part + 1) * _ROWS_PER_JOIN - 1}"
+            [counts] = self._scratch.run(f"""
+                SELECT {tests} FROM changes JOIN staged ON staged.place = new_place JOIN live ON live.place = old_place
+                WHERE what = 'corrected' AND new_place {places} AND staged.place {places}
+            """)
+            found.update(dict(zip((column.name for column in CONTENT), counts, strict=True)))
+        return dict((+found).most_common())
+
+    def records(self) -> Iterator[list[FieldChange]]:
+        """A record that comes or goes is shown by its core-seconds."""
+        scratch = self._scratch
+        scratch.run("""
+            CREATE OR REPLACE TABLE listed AS
+            SELECT *, (row_number() OVER (ORDER BY new_place, old_place) - 1) // 20000 AS part FROM changes
+        """)
+        for (part,) in scratch.run("SELECT DISTINCT part FROM listed ORDER BY 1"):
+            old, new = (
+                dict(
+                    scratch.run(f"""
+                        SELECT record_id, {json_sql(table, CONTENT)} FROM {table}
+                        WHERE place IN (SELECT {place} FROM listed WHERE part = {part} AND what != '{absent}')
+                    """)
+                )
+                for table, place, absent in (("live", "old_place", "created"), ("staged", "new_place", "retracted"))
+            )
+            yield [change for key in sorted(old | new) for change in _changes(key, old.get(key), new.get(key))]
+
+
+def _changes(record_id: str, old: str | None, new: str | None) -> list[FieldChange]:
+    if old and new:
+        return [FieldChange(record_id, "corrected", *found) for found in differences(row_of(old), row_of(new), CONTENT)]
+    before, after = (text and row_of(text)["core_seconds"] for text in (old, new))
+    return [FieldChange(record_id, "retracted" if old else "created", "core_seconds", before, after)]

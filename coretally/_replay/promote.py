@@ -1,0 +1,93 @@
+"""Hand live processing to a replay. Each step is stored before it is acted on, and can be run again.
+
+REPLAYING   the replay catches up beside the live generation
+FENCING     the old meters are shut out, and the replay reads at least as far as they did
+PUBLISHING  the replay's meters are shut out too, and the differences go to the public topics
+PROMOTED    in one transaction with the number of the live generation
+"""
+
+from datetime import UTC, datetime
+from itertools import chain
+
+import structlog
+from msgspec.structs import replace
+
+from coretally._errors import SetupError
+from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.generations import LIVE_KEY, History
+from coretally._kafka.ledger import publish_schema
+from coretally._replay import diff, feeds
+from coretally._replay.cleanup import regrant, tidy
+from coretally._replay.control import Control, Outgoing, begun_replay, scratch_folder
+from coretally._replay.fence import fence, mark_retired
+from coretally._replay.publish import changed_records
+from coretally._replay.stages import Crew, running
+from coretally._replay.start import require_same_rules
+from coretally._replay.succession import find_succession, former_notes
+from coretally._scratch.database import Scratch, scratch_in
+from coretally.schemas._replay import Phase, Replay
+from coretally.schemas._rules import Rules
+
+log = structlog.get_logger()
+
+
+def promote(control: Control, rules: Rules, crew: Crew) -> tuple[Replay, diff.Diff | None]:
+    """There is no diff if the last replay had been promoted already."""
+    history = control.history()
+    if (last := history.replays.get(max(history.generations))) and last.phase is Phase.PROMOTED:
+        tidy(control, last.number)
+        return last, None
+    replay = begun_replay(history)
+    with scratch_in(scratch_folder(control.cluster, control.state_dir, replay.number)) as scratch:
+        if replay.phase is not Phase.PUBLISHING:
+            require_same_rules(history, replay, rules)
+            _take_over(control, scratch, history, replay, crew)
+        changes = _publish(control, scratch, history, replay)
+    replay = replace(replay, phase=Phase.PROMOTED, ended=datetime.now(UTC).replace(microsecond=0))
+    live = Outgoing(control.cluster.topics.generations, b"%d" % replay.number, LIVE_KEY)
+    control.commit([control.entry(replay), live])
+    tidy(control, replay.number)
+    return replay, changes
+
+
+def _take_over(control: Control, scratch: Scratch, history: History, replay: Replay, crew: Crew) -> None:
+    cluster, live = control.cluster, Tracker(control.cluster, history.live)
+    _require_no_new_loss(control, replay, live)
+    with running(cluster, replay, crew) as stages:
+        if replay.phase is Phase.REPLAYING:  # as much as can be is done while the live generation still works
+            stages.catch_up()
+            diff.load(scratch, cluster, replay)
+            feeds.load(scratch, cluster, replay)
+            stages.catch_up()
+            control.commit([control.entry(replace(replay, phase=Phase.FENCING))])
+        log.info("live metering pauses until the promotion has finished", generation=replay.base)
+        regrant(cluster)
+        mark_retired(cluster, history.live, retired=True)
+        stages.catch_up({key: found.furthest.high_water[0] + 1 for key, found in live.reached().items()})
+    _require_no_new_loss(control, replay, live)
+    control.commit([control.entry(replace(replay, phase=Phase.PUBLISHING))])
+
+
+def _require_no_new_loss(control: Control, replay: Replay, live: Tracker) -> None:
+    known = raw_extents(control.cluster).keys() | {loss.topic_id for loss in replay.losses if loss.before is None}
+    if gone := sorted(found.topic for key, found in live.reached().items() if key not in known):
+        raise SetupError(
+            f"{', '.join(gone)} has been deleted since the replay began, so the replay may lack some of its usage. "
+            "Run `coretally replay discard`, and replay again"
+        )
+
+
+def _publish(control: Control, scratch: Scratch, history: History, replay: Replay) -> diff.Diff:
+    cluster, generation = control.cluster, history.generations[replay.number]
+    fence(cluster, generation)
+    publish_schema(cluster)
+    changes = diff.Diff(scratch, cluster, replay)
+    find_succession(scratch, replay.number)
+    log.info("publishing the differences", **changes.counts)
+    for messages in chain(
+        changed_records(scratch, generation, cluster.topics.usage),
+        former_notes(scratch, generation, cluster.topics.of_generation(replay.number, "changelog")),
+        feeds.changed_feeds(scratch, cluster, replay),
+    ):
+        control.commit(messages)
+    return changes

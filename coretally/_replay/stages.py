@@ -1,0 +1,86 @@
+"""Run a replay's intake and meters as child processes until they have come far enough."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from confluent_kafka import KafkaException
+
+from coretally._errors import SetupError, TransientError
+from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import existing_history
+from coretally._kafka.workflows import Backlog
+from coretally._supervisor import Supervisor
+from coretally.schemas._replay import Replay
+
+log = structlog.get_logger()
+
+_ASK_SECONDS = 0.4
+
+
+@dataclass(frozen=True, slots=True)
+class Crew:
+    workers: int  # of intake, and as many of the meters
+    config: Path | None
+    report: Callable[[int, int], None]  # raw messages done, and in all
+
+
+class Stages:
+    def __init__(self, cluster: Cluster, replay: Replay, supervisor: Supervisor, crew: Crew) -> None:
+        self._cluster, self._replay, self._supervisor, self._report = cluster, replay, supervisor, crew.report
+        self._generation = existing_history(cluster).generations[replay.number]
+        self._tracker = Tracker(cluster, self._generation)
+        self._starts = {loss.topic_id: loss.before or 0 for loss in replay.losses}
+
+    def catch_up(self, targets: Mapping[str, int] | None = None) -> None:
+        """Until each raw topic, by its id, is metered up to that offset. By default, up to its present end."""
+        extents = raw_extents(self._cluster)
+        ends = {key: raw.end for key, raw in extents.items()} if targets is None else targets
+
+        def is_metered() -> bool:
+            present = self._cluster.describe_all(raw.topic for raw in extents.values())
+            reached, done, total = self._tracker.reached(), 0, 0
+            for key in ends.keys() & {info.id for info in present.values()}:
+                start = min(self._starts.get(key, 0), ends[key])
+                total += ends[key] - start
+                done += max(start, min(reached[key].applied, ends[key])) - start if key in reached else 0
+            self._report(done, total)
+            return done == total
+
+        self._run_until(is_metered)
+        self._run_until(Backlog(self._cluster, self._generation).is_done)
+
+    def _run_until(self, condition: Callable[[], bool]) -> None:
+        ask_at, met = 0.0, False
+
+        def is_over() -> bool:
+            nonlocal ask_at, met
+            if time.monotonic() >= ask_at:
+                try:
+                    met = condition()
+                except (KafkaException, TransientError) as error:
+                    log.warning("waiting for Kafka", cause=self._cluster.cause_of(error))
+                ask_at = time.monotonic() + _ASK_SECONDS
+            return met or bool(self._supervisor.given_up)
+
+        if not is_over():
+            self._supervisor.run(threading.Event(), is_over)
+        if not met:
+            raise SetupError(
+                f"generation {self._replay.number} cannot go on, and the message above says why. Mend that and run "
+                "this again, or drop the replay with `coretally replay discard`"
+            )
+
+
+@contextlib.contextmanager
+def running(cluster: Cluster, replay: Replay, crew: Crew) -> Iterator[Stages]:
+    """They are started only if there is something to wait for."""
+    commands = [(stage, "--replay", str(replay.number)) for stage in ("intake", "stream")] * crew.workers
+    with Supervisor(list(commands), crew.config, None, {"CORETALLY_LOG_LEVEL": "warning", **os.environ}) as supervisor:
+        yield Stages(cluster, replay, supervisor, crew)

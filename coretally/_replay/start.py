@@ -1,0 +1,94 @@
+"""Begin a replay, or find that the one under way is the one that is asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from coretally._errors import SetupError
+from coretally._kafka.accounts import raw_extents
+from coretally._kafka.generations import Generation, History, RulesInForce
+from coretally._kafka.ledger import open_ledger
+from coretally._kafka.rules import store_rules
+from coretally._replay.cleanup import discard
+from coretally._replay.control import Control, scratch_folder
+from coretally._replay.losses import find_losses, seeds
+from coretally._replay.polls import exclusions_after
+from coretally._scratch.database import scratch_in
+from coretally.schemas._replay import Exclusion, Phase, Replay
+from coretally.schemas._rules import VERSION, Limit, Rules
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    rules: Rules
+    limit: Limit | None = None
+    exclude: Sequence[str] = ()
+    include: Sequence[str] = ()
+    reason: str = ""
+
+
+def begin_or_resume(control: Control, request: Request) -> Replay:
+    open_ledger(control.cluster)
+    history = control.history()
+    kept = history.replays[live].exclusions if (live := history.live.number) in history.replays else ()
+    exclusions = exclusions_after(control.cluster, kept, request.exclude, request.include, request.reason)
+    replay = history.open_replay
+    if replay is None or replay.phase is Phase.STARTING:
+        if replay:  # a part of its seeds may be out of date
+            discard(control, None)
+        return _begin(control, history, request, exclusions)
+    if replay.is_taking_over:
+        raise SetupError(f"generation {replay.number} is being promoted; finish that with `coretally replay promote`")
+    require_same_rules(history, replay, request.rules)
+    asked = request.limit or request.exclude or request.include
+    if asked and (request.limit, _ranges(exclusions)) != (replay.limit, _ranges(replay.exclusions)):
+        raise SetupError(
+            f"generation {replay.number} is being replayed with another limit or other exclusions. Go on with it "
+            "with `coretally replay` alone, or drop it with `coretally replay discard`"
+        )
+    return replay
+
+
+def require_same_rules(history: History, replay: Replay, rules: Rules) -> None:
+    remedy = "or drop it with `coretally replay discard` and replay again"
+    if (version := history.generations[replay.number].rules.version) != VERSION:
+        raise SetupError(
+            f"generation {replay.number} was begun with version {version} of the accounting rules, and this release "
+            f"has version {VERSION}. Go on with the other release, {remedy}"
+        )
+    if rules.digest() != replay.rules:
+        raise SetupError(
+            f"the [rules] in the settings, or their map files, are not those that generation {replay.number} is being "
+            f"replayed with. Change them back, {remedy}"
+        )
+
+
+def _ranges(exclusions: Sequence[Exclusion]) -> set[tuple[str, int, int]]:
+    return {(exclusion.topic_id, exclusion.first, exclusion.last) for exclusion in exclusions}
+
+
+def _begin(control: Control, history: History, request: Request, exclusions: tuple[Exclusion, ...]) -> Replay:
+    """It is stored before its topics are made, so that `discard` knows of them."""
+    cluster, live, digest = control.cluster, history.live, request.rules.digest()
+    number, extents = max(history.generations) + 1, raw_extents(cluster)
+    store_rules(cluster, request.rules)
+    replay = Replay(
+        number=number, base=live.number, phase=Phase.STARTING, began=datetime.now(UTC).replace(microsecond=0),
+        limit=request.limit, rules=digest, exclusions=exclusions, losses=find_losses(cluster, history, extents),
+    )  # fmt: skip
+    generation = Generation(format=1, number=number, partitions=live.partitions, rules=RulesInForce(VERSION, digest))
+    control.commit([control.entry(generation), control.entry(replay)])
+    names = cluster.topics
+    for topic, shape in (
+        names.internal(number, live.partitions) | names.outputs(number).shapes(live.partitions)
+    ).items():
+        cluster.ensure_topic(topic, *shape)
+    if replay.losses:
+        with scratch_in(scratch_folder(cluster, control.state_dir, number)) as scratch:
+            for messages in seeds(cluster, scratch, live, number, replay.losses, list(extents)):
+                control.commit(messages)
+    replay = replace(replay, phase=Phase.REPLAYING)
+    control.commit([control.entry(replay)])
+    return replay
