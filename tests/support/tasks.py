@@ -42,6 +42,11 @@ def line(time, *tasks):
     return json.dumps({"time": T0 + time, "tasks": tasks}) + "\n"
 
 
+def tes_poll(time, *tasks, complete=True):
+    body = TesTasks(source="tes", rows=list(tasks), lines=list(range(1, len(tasks) + 1)), complete=complete)
+    return chunks(T0 + time, [body])[0]
+
+
 def since_t0(moment):
     return moment and moment.timestamp() - T0
 

@@ -1,0 +1,219 @@
+"""`replay` beside a live pipeline on real Kafka. Times are seconds after the start of 2026."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from coretally._demo import pool as demo_pool
+from coretally._kafka.members import store_member
+from coretally.schemas._members import Member
+from coretally.schemas._raw import Chunk, DigitsJobs, encode_chunk
+from tests.support.books import Books, content
+from tests.support.chunks import chunk
+from tests.support.pilots import DAY, HOUR, file_polls, live_poll, pilot
+from tests.support.queue import queue_poll, queued
+from tests.support.samples import ROOT, T0, as_json, job, step
+from tests.support.tasks import log, task, tes_poll
+
+FEBRUARY = 31 * DAY
+
+
+@pytest.fixture
+def books(deployment, cli):
+    return Books(deployment, cli)
+
+
+def hour(number, start=0, cores=1, **cells):
+    times = {"Submit": T0 + start, "Start": T0 + start, "End": T0 + start + HOUR, "ElapsedRaw": HOUR}
+    return job(number, **times | {"AllocCPUS": cores, "Account": "astro"} | cells)
+
+
+def spans(rows):
+    def seconds(text):
+        return (int(text[8:10]) - 1) * DAY + int(text[11:13]) * HOUR
+
+    return sorted((row["job_id"], seconds(row["start_time"]), seconds(row["end_time"])) for row in rows)
+
+
+def test_unchanged_rules_change_nothing_with_one_worker_or_three(deployment, cli):
+    deployment.configure(kafka={"partitions": 3})
+    books = Books(deployment, cli)
+    polls = file_polls(
+        "".join(json.dumps(poll) + "\n" for poll in demo_pool.snapshots(demo_pool.simulate(12, T0, 4, seed=2), T0, 4))
+    )
+    silence = [message for n in range(3) for message in live_poll(2 * DAY + n * 600, None)]
+    for source, message in json.loads((ROOT / "tests/data/format-3.json").read_text())["raw"]:
+        books.feed(source, bytes.fromhex(message))
+    books.feed("hpc", queue_poll(0, queued(1), queued(2, "2_1", start=5)), chunk(job(1), job(2, JobID="2_1")))
+    books.feed("tes", tes_poll(10, task("RUNNING", log(5))), tes_poll(20, complete=False))
+    for stage, part in (("stream", polls[: len(polls) // 2] + silence), ("intake", polls[len(polls) // 2 :])):
+        before = len(deployment.usage())
+        books.feed("pool", *part)
+        books.wait(lambda before=before: len(deployment.usage()) > before, "the first of it")
+        books.kill(stage)
+    books.feed("hpc", chunk(job(1), step(1, MaxRSS=5), job(4101, AllocCPUS=16), job(3, End="soon")), b"garbage")
+    books.feed("tes", tes_poll(5000, task("COMPLETE", log(5, 4000))))
+    books.feed("digits", encode_chunk(Chunk("p", T0 + 600, 0, True, DigitsJobs(source="digits", complete=True))))
+    books.settle()
+    published = [len(deployment.messages(topic)) for topic in deployment.topics.outputs()]
+    assert {row["source"] for row in books.current()} == {"hpc", "pool", "tes", "funnel", "digits"}
+    assert "hpccloud" in {workflow["source"] for workflow in books.workflows().values()}
+
+    for workers in (1, 3):
+        books.run("replay", "--workers", workers)
+        staged = deployment.messages(deployment.topics.outputs(len(books.states())).usage)
+        assert len(staged) == published[0]
+        outcome = books.run("replay", "diff", "--records")
+        assert (outcome.out, outcome.err) == ("", "no record would change\n")
+        assert [len(deployment.messages(topic)) for topic in deployment.topics.outputs()] == published
+        if workers == 1:
+            books.run("replay", "discard")
+            assert not [name for name in deployment.cluster.topic_names() if f"{deployment.topics.prefix}.g2." in name]
+
+    assert "Records: 0 created, 0 corrected, 0 retracted" in books.run("replay", "promote").err
+    assert [len(deployment.messages(topic)) for topic in deployment.topics.outputs()[:3]] == published[:3]
+    assert books.states() == ["retired", "discarded", "live"]
+    assert [row["generation"] for row in books.run("rejects", "--format", "jsonl").rows] == [3, 3]
+    assert len(books.run("rejects", "--all", "--format", "jsonl").rows) == 4
+
+    books.feed("hpc", chunk(job(1), job(5)))  # the new table knows job 1, although it published nothing
+    books.settle()
+    assert [(row["job_id"], row["generation"]) for row in deployment.usage() if row["generation"] > 1] == [("5", 3)]
+    books.run("replay", "discard", 1)
+    assert deployment.cluster.describe(deployment.topics.of_generation(1, "changelog")) is None
+    assert "is live, and cannot" in books.run("replay", "discard", 3, status=2).err
+
+
+def test_a_limit_an_exclusion_and_a_diff_down_to_fields(books, deployment):
+    books.feed("hpc", chunk(hour(1, cores=2), hour(2, FEBRUARY - HOUR // 2, cores=4), hour(3, FEBRUARY + DAY)))
+    books.feed("hpc", chunk(hour(4, cores=100), poll="test", file="test.txt"))
+    books.feed("hpc", chunk(hour(5, FEBRUARY)), site="lab")
+    books.settle()
+    deployment.configure(rules={"map": [{"when": {"account": "astro"}, "project": "=sky"}]})
+    [_, mistake] = books.run("replay", "polls", "uni/hpc", "--format", "jsonl").rows
+    assert (mistake["first"], mistake["last"], mistake["rows"], mistake["file"]) == (1, 1, 1, "test.txt")
+
+    limit = "--site", "uni", "--from", "2026-02-01"
+    books.run("replay", *limit, "--exclude", "uni/hpc:1", "--reason", "a test\x1b[2J file")
+    assert [tuple(row.values()) for row in books.diff()] == [
+        # site, project, month, created, corrected, retracted, core-hours gained, lost, and net core, GPU, CPU hours
+        ("uni", "=sky", "2026-01", 0, 0, 0, 2, 0, 2, 0, 0),
+        ("uni", "=sky", "2026-02", 0, 2, 0, 3, 0, 3, 0, 0),
+        ("uni", "astro", "2026-01", 0, 0, 1, 0, 102, -102, 0, 0),
+        ("uni", "astro", "2026-02", 0, 2, 0, 0, 3, -3, 0, 0),
+    ]
+    assert [(row["record_id"].split(":")[3], *list(row.values())[1:]) for row in books.diff("--records")] == [
+        ("2", "corrected", "project", "astro", "=sky"),
+        ("2", "corrected", "attributes.account", None, "astro"),
+        ("3", "corrected", "project", "astro", "=sky"),
+        ("3", "corrected", "attributes.account", None, "astro"),
+        ("4", "retracted", "core_seconds", 360_000, None),
+    ]
+    table = books.run("replay", "diff", "--by", "site")
+    assert table.out.split()[-9:] == ["uni", "0", "2", "1", "0.00", "100.00", "-100.00", "+0.00", "+0.00"]
+    assert "project in 2, attributes in 2" in table.err and "uni/hpc:1-1: a test\\x1b[2J file" in table.err
+    assert "another limit" in books.run("replay", "--site", "lab", status=2).err
+
+    deployment.configure(rules={"map": [{"vo": "other"}]})
+    assert "are not those that generation 2" in books.run("replay", "promote", status=2).err
+    deployment.configure(rules={"map": [{"when": {"account": "astro"}, "project": "=sky"}]})
+    books.run("replay", "promote")
+    books.feed("hpc", chunk(hour(6)), site="lab")  # the limit is on history, not on what arrives from now on
+    books.settle()
+    projects = {row["job_id"]: row["project"] for row in books.current()}
+    assert projects == {"1": "astro", "2": "=sky", "3": "=sky", "5": "astro", "6": "=sky"}
+    [reject] = books.run("rejects", "--format", "jsonl").rows
+    assert (reject["offset"], reject["reason"]) == (1, "excluded: a test\x1b[2J file")
+    assert "by other rules" in books.run("rules").err
+
+    books.run("replay")  # the exclusion holds in later replays, until it is undone
+    assert {row["record_id"].split(":")[3] for row in books.diff("--records")} == {"1", "5"}
+    books.run("replay", "discard")
+    books.run("replay", "--include", "uni/hpc:1-1")
+    books.run("replay", "promote")
+    assert content(books.current()) == books.expected()
+    assert [row["change"] for row in deployment.usage() if row["job_id"] == "4"] == ["created", "retracted", "created"]
+    assert books.run("rules").err == "the rules in the settings are in force\n"
+
+
+def test_lost_raw_data_retracts_nothing_and_bills_nothing_twice(books, deployment):
+    def poll(hours, *names):
+        return live_poll(hours * HOUR, [ad for name in names for ad in pilot(name, heard=hours * HOUR)])
+
+    books.feed("hpc", chunk(hour(1), step(1, MaxRSS=5)), chunk(hour(1), hour(2)))
+    books.feed("old", chunk(hour(3, Cluster="old"), cluster="old"))
+    books.feed("pool", *poll(1, "gone", "cut", "long"), *poll(3, "cut", "long"), *poll(25, "cut", "long"))
+    books.feed("pool", *poll(49, "cut"), *poll(73, "cut"))
+    books.settle()
+    books.expire("hpc", 1)
+    books.expire("pool", 3)
+    deployment.delete_topic(deployment.topics.raw("uni", "old"))
+
+    deployment.configure(rules={"map": [{"vo": "cms"}]})
+    said = books.run("replay").err
+    assert "uni/hpc: raw offsets 0 to 0 are gone" in said and "uni/old: a raw topic has been deleted" in said
+    assert "0 created, 1 corrected, 0 retracted" in books.run("replay", "promote").err
+    books.feed("pool", *poll(80, "cut", "long"), *poll(200))
+    books.settle()
+    rows = books.current()
+    jobs = {
+        row["job_id"]: (row["vo"], row["attributes"].get("max_task_rss_bytes")) for row in rows if row["kind"] == "job"
+    }
+    assert jobs == {"1": (None, "5"), "2": ("cms", None), "3": (None, None)}
+    hours = {"cut": (0, 24, 48, 72, 80), "gone": (0, 1), "long": (0, 24, 25, 49, 73, 80)}
+    assert spans(row for row in rows if row["kind"] == "pilot") == [
+        (f"slot1@{name}", a * HOUR, b * HOUR) for name, cuts in hours.items() for a, b in pairwise(cuts)
+    ]
+
+
+def test_rejects_that_can_now_be_read_become_records(books, deployment):
+    """A pool's pilots are refused until it is allowed to report for their site."""
+    store_member(deployment.cluster, Member(role="site", name="uni", sources=("pool",)))
+    books.feed("pool", *live_poll(HOUR, pilot(heard=HOUR)), *live_poll(DAY, []))
+    books.feed("tes", tes_poll(5000, task("COMPLETE", log(5, 4000), tags={"run": "r", "workflow_id": "w"})))
+    books.settle()
+    assert (len(deployment.rejects()), list(books.workflows())) == (1, ["uni:tes:w"])
+
+    store_member(deployment.cluster, Member(role="site", name="uni", sources=("pool",), reports_for=("SITE_A",)))
+    deployment.configure(rules={"workflows": [{"tag": "run"}]})
+    assert books.run_until_killed("after 1", "replay")
+    assert books.states() == ["live", "starting"] and "has not begun" in books.run("replay", "diff", status=2).err
+    replaying = deployment.start("replay")
+    books.wait(lambda: books.states()[-1] == "replaying", "the replay to begin")
+    assert "another `coretally replay` command" in books.run("replay", "promote", status=1).err
+    replaying.kill()
+    replaying.wait()
+    books.run("replay")
+    books.run("replay", "promote")
+    assert [(row["change"], row["core_seconds"]) for row in books.current() if row["kind"] == "pilot"] == [
+        ("created", 8 * HOUR)
+    ]
+    assert books.run("rejects").out == ""
+    scratch = books.from_scratch()
+    assert content(books.current()) == books.expected()
+    assert books.workflows() == {"uni:tes:r": as_json(scratch.workflow)}
+    assert books.latest_events() == {event.id: as_json(event) for event in scratch.events}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["diff"], "there is no replay"),
+        (["promote"], "there is no replay"),
+        (["discard"], "there is no replay to discard"),
+        (["discard", "7"], "there is no generation 7"),
+        (["--exclude", "uni/hpc:0"], "needs a --reason"),
+        (["--exclude", "uni/hpc:0-1", "--reason", "r"], "holds offsets 0 to 0"),
+        (["--exclude", "uni/hpc:5-2", "--reason", "r"], "is not a range"),
+        (["--exclude", "uni/pool:0", "--reason", "r"], "these have raw topics: uni/hpc"),
+        (["--include", "uni/hpc:0"], "is not excluded"),
+        (["--from", "2026-02-01", "--to", "2026-01-01"], "must be later"),
+        (["--site", "uni", "diff"], "go after that word"),
+        (["diff", "--by", "colour"], "cannot total by 'colour'"),
+    ],
+)
+def test_a_wrong_call_changes_nothing(books, arguments, message):
+    books.feed("hpc", chunk(job(1)))
+    assert message in books.run("replay", *arguments, status=2).err
+    assert books.states() == ["live"]

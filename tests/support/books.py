@@ -1,0 +1,133 @@
+"""A live pipeline that is fed raw messages by hand, and what its readers would make of the result."""
+
+import json
+import signal
+import subprocess
+import sys
+
+from confluent_kafka import TopicPartition
+
+from coretally._kafka import topics
+from coretally._kafka.generations import existing_history
+from coretally._kafka.ledger import open_ledger
+from coretally._kafka.workflows import Backlog
+from coretally.streams._routing import RawTopic
+from tests.support.meters import Meters
+from tests.support.samples import as_json
+from tests.support.waiting import wait_for
+
+# Dies in the Nth transaction of its own, before the commit or straight after it.
+_DYING = """
+import itertools, os, signal, sys
+from coretally._cli import main
+from coretally._replay import control, publish
+
+when, number = sys.argv.pop(1).split()
+publish.RECORDS_PER_TRANSACTION = 50
+commit, count = control.Control.commit, itertools.count(1)
+
+def die(self, messages):
+    yield from messages
+    self._writer.producer.flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+def counted(self, messages):
+    fatal = next(count) == int(number)
+    commit(self, die(self, messages) if fatal and when == "in" else messages)
+    if fatal:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+control.Control.commit = counted
+main()
+"""
+_OF_THE_VERSION = ("generation", "revision", "change", "supersedes", "origin")
+
+
+def content(rows):
+    """By record id, without what says which version a row is."""
+    return {row["record_id"]: {k: v for k, v in row.items() if k not in _OF_THE_VERSION} for row in rows}
+
+
+def current(versions):
+    latest = {row["record_id"]: row for row in sorted(versions, key=lambda row: (row["generation"], row["revision"]))}
+    return [row for row in latest.values() if row["change"] != "retracted"]
+
+
+class Books:
+    def __init__(self, deployment, cli, *sinks):
+        self.deployment, self.cli, self.fed = deployment, cli, []
+        self._stages = [("intake",), ("stream",), *(("sink", name) for name in sinks)]
+        self.processes = {}
+        open_ledger(deployment.cluster)
+
+    def feed(self, source, *messages, site="uni"):
+        topic = self.deployment.topics.raw(site, source)
+        self.deployment.cluster.ensure_topic(topic, 1, topics.RAW)
+        self.deployment.write(topic, *messages)
+        self.fed.append((RawTopic(topic, topic, site, source), messages))
+
+    def tend(self):
+        for stage in self._stages:
+            if stage not in self.processes or self.processes[stage].poll() is not None:
+                assert stage not in self.processes or self.processes[stage].returncode != 2, f"{stage} gave up"
+                self.processes[stage] = self.deployment.start(*stage)
+
+    def wait(self, condition, what):
+        return wait_for(lambda: self.tend() or condition(), what, seconds=150)
+
+    def settle(self):
+        self.wait(self.deployment.metered, "all input to be metered")
+        self.wait(Backlog(self.deployment.cluster).is_done, "the roll-up")
+
+    def kill(self, *stage):
+        self.processes[stage].kill()
+        self.processes[stage].wait()
+
+    def run(self, *arguments, status=0):
+        outcome = self.cli(*arguments)
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    def run_until_killed(self, when, *arguments):
+        """False if it ended first."""
+        with (self.deployment.folder / "stages.log").open("ab") as log:
+            process = subprocess.Popen([sys.executable, "-c", _DYING, when, *arguments], stderr=log)
+        self.wait(lambda: process.poll() is not None, "the command to end")
+        assert process.returncode in (0, -signal.SIGKILL)
+        return process.returncode != 0
+
+    def diff(self, *options):
+        return self.run("replay", "diff", "--format", "jsonl", *options).rows
+
+    def states(self):
+        return [row["state"] for row in self.run("replay", "list", "--format", "jsonl").rows]
+
+    @property
+    def live(self):
+        return existing_history(self.deployment.cluster).live.number
+
+    def current(self):
+        return current(self.deployment.usage())
+
+    def from_scratch(self):
+        """The meters, after all that was fed and under the settings' rules, with no Kafka or replay."""
+        meters = Meters(rules=self.deployment.settings.rules.stored(), now=1 << 33)
+        for meters.topic, messages in self.fed:
+            meters.feed(*messages)
+        return meters
+
+    def expected(self):
+        return content(map(as_json, self.from_scratch().current))
+
+    def latest_events(self):
+        events = sorted(self.deployment.events(), key=lambda event: (event["generation"], event["sequence"]))
+        return {event["id"]: event | {"generation": 1} for event in events}
+
+    def workflows(self):
+        latest = {m.key().decode(): m.value() for m in self.deployment.messages(self.deployment.topics.workflows)}
+        return {key: json.loads(value) | {"generation": 1} for key, value in latest.items() if value}
+
+    def expire(self, source, before):
+        """As retention does."""
+        at = TopicPartition(self.deployment.topics.raw("uni", source), 0, before)
+        self.deployment.cluster.admin.delete_records([at])[at].result()
