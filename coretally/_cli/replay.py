@@ -2,19 +2,17 @@
 
 import contextlib
 import os
-import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import structlog
 import typer
 
 from coretally._cli.common import ConfigOption, connected, groups_in, moment, require, require_period, start
 from coretally._cli.output import TIME, Format, FormatOption, Printer, printable, say
+from coretally._cli.progress import progress
 from coretally._config import FILE_VARIABLE, config_file
 from coretally._errors import CoretallyError, SetupError
 from coretally.schemas._rules import Limit
@@ -24,12 +22,10 @@ if TYPE_CHECKING:
     from coretally._replay.stages import Crew
     from coretally.schemas._replay import Replay
 
-log = structlog.get_logger()
 app = typer.Typer()
 
 Workers = Annotated[int, typer.Option(min=1, max=64, help="How many workers, each with an intake, to run here.")]
 _LONGEST_REASON = 500
-_LOG_SECONDS = 5
 
 
 @app.callback(invoke_without_command=True)
@@ -231,28 +227,7 @@ def _crew(workers: int, config: Path | None, command: str) -> Iterator["Crew"]:
     from coretally._replay.stages import Crew
 
     try:
-        with _progress() as report:
+        with progress("raw messages") as report:
             yield Crew(workers, config_file(config), report)
     except KeyboardInterrupt:
         raise CoretallyError(f"stopped; `{command}` goes on from here") from None
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[int, int], None]]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    if sys.stderr.isatty():
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
-            task = bar.add_task("raw messages", total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
-    log_at = 0.0
-
-    def report(done: int, total: int) -> None:
-        nonlocal log_at
-        if done < total and time.monotonic() >= log_at:
-            log.info("replaying", raw_messages=done, of=total, percent=100 * done // total)
-            log_at = time.monotonic() + _LOG_SECONDS
-
-    yield report

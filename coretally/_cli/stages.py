@@ -10,13 +10,16 @@ import structlog
 import typer
 
 from coretally._cli.common import ConfigOption, connected, moment, require, start, start_stage
-from coretally._config import config_file
+from coretally._cli.output import say
+from coretally._cli.progress import progress
+from coretally._config import Settings, config_file
 from coretally._errors import CoretallyError, SetupError
 from coretally._processes import stop_on_signals
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
 
+    from coretally._kafka.cluster import Cluster
     from coretally.producers._cursor import Pass
 
 log = structlog.get_logger()
@@ -153,14 +156,24 @@ def stream(replay: ReplayOption = None, config: ConfigOption = None) -> None:
         _worker.run(cluster, settings.state_dir, stop_on_signals(insist=True), replay)
 
 
-def sink(name: SinkName, config: ConfigOption = None) -> None:
+def sink(
+    name: SinkName,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Fill a new store or table from `usage`, switch over to it, and exit.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
     """Deliver usage records to the store, BigQuery or Gratia, or copy them in a Schema Registry's framing."""
     require(name)
-    settings = start_stage(config, f"sink-{name}")
+    if rebuild and name not in (SinkName.STORE, SinkName.BIGQUERY):
+        raise SetupError("only the store and BigQuery can be rebuilt. For Gratia, see `coretally gratia resend`")
+    settings = start(config, "rebuild") if rebuild else start_stage(config, f"sink-{name}")
     if name is not SinkName.STORE and name not in settings.sinks.names:
         raise SetupError(f"the settings have no [sinks.{name}] section")
-    with connected(settings, briefly=False) as cluster:
-        if name is SinkName.BIGQUERY and settings.sinks.bigquery:
+    with connected(settings, briefly=rebuild) as cluster:
+        if rebuild:
+            _rebuild(cluster, settings, name)
+        elif name is SinkName.BIGQUERY and settings.sinks.bigquery:
             from coretally.sinks._bigquery import sink as bigquery
 
             bigquery.run(cluster, settings.sinks.bigquery, settings.site, stop_on_signals(insist=True))
@@ -176,3 +189,19 @@ def sink(name: SinkName, config: ConfigOption = None) -> None:
             from coretally.sinks._store import sink as store
 
             store.run(cluster, settings.store_path, stop_on_signals(insist=True))
+
+
+def _rebuild(cluster: "Cluster", settings: Settings, name: SinkName) -> None:
+    with progress("offsets of usage") as report:
+        if name is SinkName.BIGQUERY and settings.sinks.bigquery:
+            from coretally.sinks._bigquery import rebuild as bigquery
+
+            table = bigquery.rebuild(cluster, settings.sinks.bigquery, settings.site, report)
+            outcome = f"the views now read {table}. Earlier tables are kept until you delete them"
+        else:
+            from coretally.sinks._store import rebuild as store
+
+            count, kept = store.rebuild(cluster, settings.store_path, report)
+            outcome = f"{settings.store_path} has been rebuilt with {count:,} versions of records"
+            outcome += f". The old file is kept as {kept.name}" if kept else ""
+    say(outcome)

@@ -9,7 +9,7 @@ Whenever an outcome is unknown or a commit fails, the sink drops everything and 
 
 import contextlib
 import threading
-from collections.abc import Iterator
+import time
 from dataclasses import dataclass
 
 import msgspec
@@ -23,7 +23,7 @@ from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import position_of, take
 from coretally._kafka.stage import keep_running
 from coretally.sinks._bigquery.clients import Clients, connect
-from coretally.sinks._bigquery.rows import serialise
+from coretally.sinks._bigquery.delivery import deliver
 from coretally.sinks._bigquery.stream import WriteStream, finalize
 from coretally.sinks._bigquery.tables import Tables
 from coretally.sinks._reading import UsageReader
@@ -31,7 +31,7 @@ from coretally.sinks._reading import UsageReader
 log = structlog.get_logger()
 
 _BATCH = 10_000
-_REQUEST_BYTES = 3 << 20  # BigQuery takes 20 MB, and gRPC servers 4 MB by default
+_SUCCESSOR_SECONDS = 5  # between looks for a rebuilt table
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -43,12 +43,18 @@ class Claim(msgspec.Struct, frozen=True):
     stream: str
 
 
+class _RebuiltError(Exception):
+    """Another table has taken the place of the sink's."""
+
+
 def run(cluster: Cluster, settings: BigQuerySettings, site: str, stop: threading.Event) -> None:
     def session() -> None:
         with contextlib.closing(connect(settings)) as clients:
             _Sink(cluster, clients, site, stop).run()
 
-    keep_running(cluster, session, stop)
+    while not stop.is_set():
+        with contextlib.suppress(_RebuiltError):
+            keep_running(cluster, session, stop)
 
 
 @dataclass(slots=True)
@@ -70,21 +76,31 @@ class _Sink:
     def run(self) -> None:
         try:
             self._consumer.subscribe([self._topic], on_assign=self._take_over, on_revoke=self._let_go)
+            look_at = time.monotonic() + _SUCCESSOR_SECONDS
             while not self._stop.is_set():
+                if time.monotonic() > look_at:
+                    self._require_no_successor()
+                    look_at = time.monotonic() + _SUCCESSOR_SECONDS
                 if messages := take(self._consumer, _BATCH, 0.5):
                     self._deliver(messages)
         finally:
             self._let_go()
             self._consumer.close()
 
+    def _require_no_successor(self) -> None:
+        if self._tables.has_successor():
+            log.info("going on in the rebuilt table")
+            raise _RebuiltError
+
     def _take_over(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         if not partitions:
             return
-        resume = {}
-        for at in consumer.committed(partitions, REQUEST_SECONDS):
+        resume, committed = {}, consumer.committed(partitions, REQUEST_SECONDS)
+        self._require_no_successor()  # or this could overwrite the name of a stream that writes to it
+        for at in committed:
             if at.error:
                 raise KafkaException(at.error)
-            claim = _claim_in(at.metadata)
+            claim = claim_in(at.metadata)
             if claim and claim.table == self._table:  # a stream of another table cannot add to this one
                 finalize(self._clients, claim.stream)
             ours = claim and (claim.table, claim.topic_id) == (self._table, self._usage.id)
@@ -124,30 +140,12 @@ class _Sink:
             if number in self._owned and offset >= self._owned[number].next_offset:
                 unread.setdefault(number, {})[offset] = message
         for number, by_offset in unread.items():
-            for rows in self._requests(number, by_offset):
-                while rows and (refused := self._owned[number].stream.append([row for _, row in rows])):
-                    for index, reason in refused.items():
-                        self._reader.set_aside(rows[index][0], f"BigQuery refused the row: {reason}")
-                    rows = [row for index, row in enumerate(rows) if index not in refused]
+            deliver(self._owned[number].stream, self._reader, (by_offset[offset] for offset in sorted(by_offset)))
             self._owned[number].next_offset = max(by_offset) + 1
             self._commit(number)
 
-    def _requests(self, number: int, by_offset: dict[int, Message]) -> Iterator[list[tuple[Message, bytes]]]:
-        """Rows in Kafka's order, so that the table's greatest offset always implies all before it."""
-        rows: list[tuple[Message, bytes]] = []
-        size = 0
-        for offset, message in sorted(by_offset.items()):
-            if record := self._reader.decode(message):
-                row = serialise(record, self._usage.id, number, offset)
-                if size + len(row) > _REQUEST_BYTES:
-                    yield rows
-                    rows, size = [], 0
-                rows.append((message, row))
-                size += len(row) + 4
-        yield rows
 
-
-def _claim_in(metadata: str | None) -> Claim | None:
+def claim_in(metadata: str | None) -> Claim | None:
     if not metadata:
         return None
     try:

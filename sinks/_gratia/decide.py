@@ -61,7 +61,7 @@ class Decider:
         earlier = (*before.supersedes, *before.successors) if before else ()
         supersedes = tuple(dict.fromkeys((*earlier, *record.supersedes)))
         end = int(end_time_of(record).timestamp()) if record.end_time else None
-        entry = Entry(record.record_id, State.SKIPPED, version, record.site, record.job_id, end, _charge(record))
+        entry = Entry(record.record_id, State.SKIPPED, version, record.site, record.job_id, end, charge_of(record))
         entry.supersedes, entry.position, entry.reason = supersedes, position, why_not_sent(record, terms)
         if entry.reason is None:
             try:
@@ -120,14 +120,14 @@ class Decider:
         return self._senders[sender]
 
 
-def _charge(record: UsageRecord) -> Charge:
+def charge_of(record: UsageRecord) -> Charge:
     if record.change == "retracted" or record.billed_elsewhere:
         return NO_CHARGE
     return Charge(record.core_seconds, record.gpu_seconds, record.cpu_seconds)
 
 
 def _amendment(sent: Entry, record: UsageRecord, terms: Resolved) -> Amendment:
-    amendment = Amendment(record.record_id, (record.generation, record.revision), "corrected", _charge(record))
+    amendment = Amendment(record.record_id, (record.generation, record.revision), "corrected", charge_of(record))
     if reason := why_not_sent(record, terms._replace(cutover=None, require_vo=False)):
         return replace(amendment, change=reason) if reason in ("retracted", "billed elsewhere") else amendment
     try:

@@ -63,18 +63,22 @@ def run(cluster: Cluster, settings: GratiaSettings, state_dir: Path, stop: threa
 
 def resend(ledger: SentLedger, collector: Collector, start: int, end: int, refused: Callable[[str, str], None]) -> int:
     """Post again, unchanged, what was frozen for records that ended in the period. Returns how many Gratia took."""
-    taken = 0
-    for entries in ledger.index.frozen_between(start, end, _AT_ONCE):
-        owed = {entry.record_id for entry in entries if entry.state is not State.SENT}
-        page = Page()
-        for outcome in collector.deliver(_frozen(entries)):
-            if outcome.refusal:
-                refused(outcome.record_ids[0], outcome.refusal)
-            else:
-                taken += len(outcome.record_ids)
-                page.outcomes += [(record_id, None) for record_id in outcome.record_ids if record_id in owed]
-        if page.outcomes:
-            ledger.append(page)
+    batches = ledger.index.frozen_between(start, end, _AT_ONCE)
+    return sum(len(post_again(ledger, collector, entries, refused)) for entries in batches)
+
+
+def post_again(
+    ledger: SentLedger, collector: Collector, entries: list[Entry], refused: Callable[[str, str], None]
+) -> list[str]:
+    """Returns the ids of those that Gratia took."""
+    owed, taken = {entry.record_id for entry in entries if entry.state is not State.SENT}, list[str]()
+    for outcome in collector.deliver(_frozen(entries)):
+        if outcome.refusal:
+            refused(outcome.record_ids[0], outcome.refusal)
+        else:
+            taken += outcome.record_ids
+    if paid := [record_id for record_id in taken if record_id in owed]:
+        ledger.append(Page(outcomes=[(record_id, None) for record_id in paid]))
     return taken
 
 

@@ -7,14 +7,19 @@ a shared lock beside the file; the sink then closes the file until no reader is 
 import contextlib
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
+from confluent_kafka import Message
 
-from coretally._disk import try_lock
+from coretally._disk import open_lock, try_lock
 from coretally._errors import CoretallyError, SetupError
+from coretally._kafka.reading import position_of
 from coretally.schemas._columns import SINK_COLUMNS, Column, current_records_sql
+
+T = TypeVar("T")
 
 FORMAT = 1
 ROWS_PER_OPENING = 120_000  # DuckDB's memory grows with what it has written since the file was opened
@@ -38,12 +43,12 @@ def type_of(column: Column) -> str:
 COLUMNS_SQL = ", ".join(f'"{column.name}" {type_of(column)}' for column in SINK_COLUMNS)
 
 
-def _readers_lock(path: Path) -> Path:
+def readers_lock(path: Path) -> Path:
     return path.with_name(path.name + ".readers")
 
 
 def readers_are_waiting(path: Path) -> bool:
-    if lock := try_lock(_readers_lock(path)):
+    if lock := try_lock(readers_lock(path)):
         lock.close()
     return lock is None
 
@@ -71,7 +76,19 @@ def _format_of(db: duckdb.DuckDBPyConnection, path: Path) -> int | None:
 
 def try_writing(path: Path) -> duckdb.DuckDBPyConnection | None:
     """A connection to a store that has all its tables, or None while a reader has the file or wants it."""
-    if readers_are_waiting(path) or (db := _connect(path, read_only=False)) is None:
+    return None if readers_are_waiting(path) else _open_to_write(path)
+
+
+def _identity(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
+
+
+def _open_to_write(path: Path) -> duckdb.DuckDBPyConnection | None:
+    before = _identity(path)
+    if (db := _connect(path, read_only=False)) is None:
+        return None
+    if before not in (None, _identity(path)):  # a rebuilt file has taken its place meanwhile
+        db.close()
         return None
     if _format_of(db, path) is None:
         db.execute(f"""
@@ -85,6 +102,45 @@ def try_writing(path: Path) -> duckdb.DuckDBPyConnection | None:
     return db
 
 
+def in_turn(path: Path, attempt: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + _READER_WAIT_SECONDS
+    while (found := attempt()) is None:
+        if time.monotonic() > deadline:
+            raise CoretallyError(f"another program keeps {path} open")
+        time.sleep(0.02)
+    return found
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """For a command, which asks the sink to step aside as a reader does."""
+    with open_lock(readers_lock(path)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        with contextlib.closing(in_turn(path, lambda: _open_to_write(path))) as db:
+            yield db
+
+
+def positions(db: duckdb.DuckDBPyConnection, topic_id: str) -> dict[int, int]:
+    return dict(
+        db.execute("SELECT kafka_partition, next_offset FROM positions WHERE topic_id = ?", [topic_id]).fetchall()
+    )
+
+
+def append(db: duckdb.DuckDBPyConnection, frame: object | None, topic_id: str, messages: Sequence[Message]) -> int:
+    """The rows of `frame` and the offsets after `messages`, in one transaction. Returns the number of rows."""
+    reached, rows = {partition: offset + 1 for _, partition, offset in map(position_of, messages)}, 0
+    db.begin()
+    if frame:
+        db.register("batch", frame)
+        [(rows,)] = db.execute("INSERT INTO usage_versions BY NAME SELECT * FROM batch").fetchall()
+        db.unregister("batch")
+    keys = [topic_id, list(reached)]
+    db.execute("DELETE FROM positions WHERE topic_id = ? AND list_contains(?, kafka_partition)", keys)
+    db.execute("INSERT INTO positions SELECT ?, unnest(?), unnest(?)", [*keys, list(reached.values())])
+    db.commit()
+    return rows
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     missing = SetupError(f"there is no store at {path} yet; `coretally up` or `coretally sink store` fills it")
@@ -92,12 +148,8 @@ def reading(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
         raise missing
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(FileNotFoundError):  # then no sink has used the file in this place
-            fcntl.flock(stack.enter_context(_readers_lock(path).open("rb")), fcntl.LOCK_SH)
-        deadline = time.monotonic() + _READER_WAIT_SECONDS
-        while (db := _connect(path, read_only=True)) is None:
-            if time.monotonic() > deadline:
-                raise CoretallyError(f"another program keeps {path} open for writing")
-            time.sleep(0.02)
+            fcntl.flock(stack.enter_context(readers_lock(path).open("rb")), fcntl.LOCK_SH)
+        db = in_turn(path, lambda: _connect(path, read_only=True))
         stack.callback(db.close)
         if _format_of(db, path) is None:
             raise missing

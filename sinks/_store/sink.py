@@ -26,12 +26,18 @@ _BATCH_SECONDS = 0.5
 _IDLE_SECONDS = 5  # after which the file is closed, so that DuckDB's own tools can open it
 
 
+class _ReplacedError(Exception):
+    """While the sink had it closed, another file has taken the store's place."""
+
+
 def run(cluster: Cluster, path: Path, stop: threading.Event) -> None:
     if (lock := try_lock(path.with_name(path.name + ".sink"))) is None:
         raise SetupError(f"another sink is writing {path}")
     with lock:
         try:
-            keep_running(cluster, lambda: _Sink(cluster, path, stop).run(), stop)
+            while not stop.is_set():
+                with contextlib.suppress(_ReplacedError):
+                    keep_running(cluster, lambda: _Sink(cluster, path, stop).run(), stop)
         except duckdb.Error as error:
             raise CoretallyError(f"cannot write the store {path}: {error}") from error
 
@@ -42,7 +48,8 @@ class _Sink:
         self._usage = open_ledger(cluster).usage
         self._reader = UsageReader(cluster, "store", self._usage.id)
         self._db: duckdb.DuckDBPyConnection | None = None
-        self._rows = 0
+        self._rows = 0  # since the file was opened
+        self._positions: dict[int, int] = {}
 
     def run(self) -> None:
         topic = self._cluster.topics.usage
@@ -50,8 +57,7 @@ class _Sink:
             stack.callback(self._close)
             if (db := self._open()) is None:
                 return
-            query = "SELECT kafka_partition, next_offset FROM positions WHERE topic_id = ?"
-            stored = dict(db.execute(query, [self._usage.id]).fetchall())
+            self._positions = stored = database.positions(db, self._usage.id)
             self._require_same_history(db, stored)
             consumer = self._cluster.consumer(self._cluster.topics.sink_group("store"))
             stack.callback(consumer.close)
@@ -89,7 +95,7 @@ class _Sink:
         if any(keys.get(n) != last[n][1].encode() or stored[n] > ends[n] for n in starts):
             raise SetupError(
                 f"{self._path} holds records that {topic} no longer has, as after going back to a backup, and going "
-                "on would skip others. Delete the file, and it is filled again"
+                "on would skip others. `coretally sink store --rebuild` fills a new one"
             )
 
     def _open(self) -> duckdb.DuckDBPyConnection | None:
@@ -115,15 +121,9 @@ class _Sink:
         frame = readable(messages, self._reader)
         if (db := self._open()) is None:
             return {}
-        positions = {partition: offset + 1 for _, partition, offset in map(position_of, messages)}
-        db.begin()
-        if frame:
-            db.register("batch", frame)
-            db.execute("INSERT INTO usage_versions BY NAME SELECT * FROM batch")
-            db.unregister("batch")
-        keys = [self._usage.id, list(positions)]
-        db.execute("DELETE FROM positions WHERE topic_id = ? AND list_contains(?, kafka_partition)", keys)
-        db.execute("INSERT INTO positions SELECT ?, unnest(?), unnest(?)", [*keys, list(positions.values())])
-        db.commit()
+        if not self._rows and database.positions(db, self._usage.id) != self._positions:
+            raise _ReplacedError
+        database.append(db, frame, self._usage.id, messages)
+        self._positions |= (positions := {number: offset + 1 for _, number, offset in map(position_of, messages)})
         self._rows += len(messages)
         return positions

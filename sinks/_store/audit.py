@@ -1,0 +1,55 @@
+"""The store, as `reconcile` and `explain` see it."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+from confluent_kafka import Message
+
+from coretally._errors import CoretallyError
+from coretally.sinks._copy import Selection
+from coretally.sinks._reading import UsageReader
+from coretally.sinks._store import database
+from coretally.sinks._store.frames import bounded, readable
+
+
+class StoreCopy:
+    def __init__(self, path: Path, reader: UsageReader) -> None:
+        self._path, self._reader = path, reader
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error as error:
+            raise CoretallyError(
+                f"cannot use the store {self._path}: {error}\n`coretally sink store --rebuild` makes a new one"
+            ) from error
+
+    def positions(self) -> dict[int, int]:
+        with self._errors(), database.reading(self._path) as db:
+            return database.positions(db, self._reader.topic_id)
+
+    def export(self, file: Path, selection: Selection) -> None:
+        where = selection.sql("epoch", "record_id IN (SELECT unnest($ids))")
+        ids = {} if selection.record_ids is None else {"ids": list(selection.record_ids)}
+        with self._errors(), database.reading(self._path) as db:
+            db.execute("SET memory_limit = '384MB'; SET threads = 2; SET preserve_insertion_order = false")
+            db.execute(
+                f"COPY (SELECT * FROM usage_versions WHERE {where}) TO $file "
+                "(FORMAT json, TIMESTAMPFORMAT '%Y-%m-%dT%H:%M:%S.%fZ')",
+                {"file": str(file), **ids},
+            )
+
+    def add(self, messages: list[Message]) -> list[Message]:
+        with self._errors(), database.writing(self._path) as db:
+            for batch in bounded(messages):
+                if frame := readable(batch, self._reader):
+                    db.register("batch", frame)
+                    db.execute("""
+                        INSERT INTO usage_versions BY NAME
+                        SELECT * FROM batch ANTI JOIN usage_versions USING (record_id, generation, revision)
+                    """)
+                    db.unregister("batch")
+        return messages
