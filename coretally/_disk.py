@@ -1,8 +1,11 @@
 """Locks and atomic writes in the state folder. The kernel releases a lock when its process dies."""
 
+import contextlib
 import fcntl
 import itertools
 import os
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -34,6 +37,19 @@ def claim_folder(parent: Path) -> tuple[Path, IO[bytes]]:
         if lock := try_lock(parent / str(number) / "lock"):
             return parent / str(number), lock
     raise AssertionError
+
+
+@contextlib.contextmanager
+def temporary_folder(state_dir: Path) -> Iterator[Path]:
+    """Not in /tmp, which is often small or in memory. What a killed command has left is deleted by the next."""
+    claimed, lock = claim_folder(state_dir / "scratch")
+    with lock:
+        shutil.rmtree(folder := claimed / "files", ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_atomically(path: Path, content: str | bytes, *, private: bool = False) -> None:

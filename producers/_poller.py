@@ -27,6 +27,11 @@ _SHORTEST_AFTER_TIME_OUT = 600
 _EARLIEST = 1_000_000  # sacct refuses smaller epoch times
 
 
+def floor_of(settings: SlurmSettings) -> int:
+    """No regular pass reads jobs that ended before the `since` setting."""
+    return max(_EARLIEST, int(settings.since.timestamp()) if settings.since else 0)
+
+
 class Poller:
     def __init__(
         self,
@@ -62,7 +67,7 @@ class Poller:
         position = min(live.position, horizon)  # the clock may have been set back
         # slurmdbd answers as soon as it is back, before it has been sent what happened meanwhile.
         hold = self._tools.records_are_queued()
-        start = max(position - int(self._settings.overlap), self._floor())
+        start = max(position - int(self._settings.overlap), floor_of(self._settings))
         while keep_going():
             start = self._read(
                 start,
@@ -72,21 +77,17 @@ class Poller:
             if start >= horizon:
                 break
 
-    def _floor(self) -> int:
-        """No regular pass reads jobs that ended before the `since` setting."""
-        return max(_EARLIEST, int(self._settings.since.timestamp()) if self._settings.since else 0)
-
     def _plan(self, horizon: int) -> Pass:
         if (live := self._cursor.get(LIVE)) is None:
             live = Pass(LIVE, horizon, horizon, horizon)
             self._cursor.save(live)
         sweep = self._cursor.get(SWEEP)
         if sweep is None or (sweep.done and not 0 <= horizon - sweep.end < self._settings.sweep_interval):
-            start = max(horizon - int(self._settings.sweep_depth), self._floor())
+            start = max(horizon - int(self._settings.sweep_depth), floor_of(self._settings))
             self._cursor.save(Pass(SWEEP, start, start, horizon))
         since = self._cursor.get(SINCE)
-        if self._settings.since and (since is None or since.start != self._floor()):
-            self._cursor.save(Pass(SINCE, self._floor(), self._floor(), horizon))
+        if self._settings.since and (since is None or since.start != floor_of(self._settings)):
+            self._cursor.save(Pass(SINCE, floor_of(self._settings), floor_of(self._settings), horizon))
         return live
 
     def catch_up(self) -> bool:

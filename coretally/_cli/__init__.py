@@ -12,8 +12,10 @@ import typer
 from coretally._cli import (
     access,
     check,
+    explain,
     gratia,
     inspect,
+    reconcile,
     replay,
     rules,
     sacct_files,
@@ -69,6 +71,7 @@ def _group(panel: str, name: str, purpose: str, **commands: Callable[..., None])
 
 _add("Start", setup.demo, setup.init, check.check, stages.up, setup.simulate)
 _add("Look", inspect.report, inspect.tail, inspect.rejects, workflows.workflows, status.status, setup.pseudonym)
+_add("Look", explain.explain, reconcile.reconcile)
 _add("One stage", stages.broker, stages.produce, stages.intake, stages.stream, stages.sink, status.health)
 _group(
     "Files",

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from coretally._kafka.accounts import Tracker, raw_extents
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
-from coretally._replay.losses import NEVER, PILOT_KEY, TAINTED, WITH_RAW, put_raw
+from coretally._replay.losses import NEVER, TAINTED, WITH_RAW, put_raw
 from coretally._scratch.database import Scratch
 from coretally._scratch.records import (
     CONTENT,
+    PILOT_KEY,
     RANK,
     RETRACTED,
     differences,

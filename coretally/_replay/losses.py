@@ -14,14 +14,13 @@ from coretally._kafka.reading import position_of, read_all
 from coretally._replay.control import Outgoing
 from coretally._replay.polls import polls_in, source_name
 from coretally._scratch.database import Scratch
-from coretally._scratch.records import RANK, follow_records, json_sql, record_of
+from coretally._scratch.records import PILOT_KEY, RANK, follow_records, json_sql, record_of
 from coretally.schemas._replay import Loss
 from coretally.streams._pilots.meter import OLD_PROBE_PREFIX, OPEN, OPEN_PREFIX, STUB, pool_key
 from coretally.streams._pilots.succession import pilot_key, stub_after
 from coretally.streams._routing import partition_of_slot
 
 NEVER = 1 << 62
-PILOT_KEY = "regexp_replace(record_id, ':[^:]*$', '')"  # as `pilot_key`
 WITH_RAW = "LEFT JOIN raw ON origin.topic_id = raw_id LEFT JOIN lossy ON origin.topic = lossy_topic"
 TAINTED = """coalesce(
     raw_id IS NULL OR origin.first_offset < raw_start OR (kind = 'pilot' AND epoch(start_time) < whole_from), false

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from coretally._kafka.generations import Generation
 from coretally._replay.control import Outgoing
-from coretally._replay.losses import PILOT_KEY
 from coretally._scratch.database import Scratch
-from coretally._scratch.records import TIME
+from coretally._scratch.records import PILOT_KEY, TIME
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.streams._pilots.meter import pool_key
 from coretally.streams._pilots.succession import FORMER, Former, former_key

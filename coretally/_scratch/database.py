@@ -1,7 +1,6 @@
 """The file, and how a table follows its topic. Everything in it can be read again from Kafka."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import duckdb
 from confluent_kafka import OFFSET_BEGINNING, Message
 
-from coretally._disk import try_lock
+from coretally._disk import temporary_folder, try_lock
 from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.reading import position_of, read_range
@@ -111,11 +110,5 @@ def scratch_in(folder: Path) -> Iterator[Scratch]:
 
 @contextlib.contextmanager
 def temporary_scratch(state_dir: Path) -> Iterator[Scratch]:
-    """Not in /tmp, which is often small or in memory."""
-    try:
-        state_dir.mkdir(parents=True, exist_ok=True)
-        temporary = tempfile.TemporaryDirectory(prefix="scratch-", dir=state_dir)
-    except OSError as error:
-        raise SetupError(f"cannot write to {state_dir}: {error.strerror}") from error
-    with temporary as folder, scratch_in(Path(folder)) as scratch:
+    with temporary_folder(state_dir) as folder, scratch_in(folder) as scratch:
         yield scratch

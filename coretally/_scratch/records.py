@@ -20,6 +20,7 @@ _OF_THE_VERSION = ("record_id", "generation", "revision", "change", "supersedes"
 CONTENT = [column for column in USAGE_COLUMNS if column.name not in _OF_THE_VERSION]
 RETRACTED = -1  # the digest of a retraction
 RANK = "(generation << 32) + revision"
+PILOT_KEY = "regexp_replace(record_id, ':[^:]*$', '')"  # as `pilot_key`
 TIME = "epoch(coalesce(end_time, start_time, submit_time))"  # as `time_of`
 
 
@@ -79,3 +80,7 @@ def differences(old: Row, new: Row, columns: Sequence[Column] = USAGE_COLUMNS) -
             yield name, *(text and text.replace(".000000Z", "Z") for text in (before, after))  # type: ignore[misc]
         else:
             yield name, before, after
+
+
+def described(right: Row, found: Row) -> str:
+    return "; ".join(f"{name} is {now!r}, not {then!r}" for name, then, now in differences(right, found))

@@ -49,7 +49,7 @@ def observe(billed: Billed | None, seen: Run) -> tuple[Verdict, Billed]:
     if digest in billed.views:
         return Verdict.DUPLICATE, billed
     known, views = billed.run, (*billed.views[1 - _VIEWS_REMEMBERED :], digest)
-    if _is_rewrite(known, seen):  # the rewritten row arrived first; this is the original
+    if is_rewrite(known, seen):  # the rewritten row arrived first; this is the original
         known = replace(known, state=None, end=None, wall_seconds=None, exit_code=None)
     known, seen = _without_guesses(known, seen), _without_guesses(seen, known)
     if _contradicts(known, seen):
@@ -60,7 +60,7 @@ def observe(billed: Billed | None, seen: Run) -> tuple[Verdict, Billed]:
     return Verdict.CORRECTED, Billed(billed.revision + 1, views, merged)
 
 
-def _is_rewrite(later: Run, original: Run) -> bool:
+def is_rewrite(later: Run, original: Run) -> bool:
     """Requeueing a job that has finished turns its row into REQUEUED and moves End to the requeue."""
     return (
         later.state == "REQUEUED"

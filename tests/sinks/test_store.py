@@ -40,7 +40,7 @@ def test_a_store_that_is_of_a_history_which_kafka_has_lost_is_refused(deployment
     sink.wait()
     with database.try_writing(deployment.settings.store_path) as db:
         db.execute(f"UPDATE usage_versions SET {change}")
-    assert (deployment.start("sink", "store").wait(90), "Delete the file" in deployment.log()) == (2, True)
+    assert (deployment.start("sink", "store").wait(90), "--rebuild" in deployment.log()) == (2, True)
 
 
 def test_long_records_fit_the_store_s_memory_limit(deployment):

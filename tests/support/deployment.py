@@ -22,6 +22,7 @@ from coretally._kafka.reading import read_all
 from coretally._kafka.writing import AckedWriter
 from coretally.schemas import _avro
 from coretally.schemas._accounts import Counts
+from coretally.schemas._raw import decode_chunk
 from coretally.sinks._store import database
 from tests.support.samples import as_json
 from tests.support.waiting import wait_for
@@ -108,6 +109,9 @@ class Deployment:
     def usage(self):
         decoder = _avro.Decoder({})
         return [as_json(decoder.decode(message.value())) for message in self.messages(self.topics.usage)]
+
+    def chunks(self, source):
+        return [decode_chunk(message.value()) for message in self.messages(self.topics.raw("uni", source))]
 
     def rejects(self):
         return [json.loads(message.value()) for message in self.messages(self.topics.rejects)]

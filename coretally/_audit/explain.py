@@ -1,0 +1,136 @@
+"""Gather all that is known of one record: its versions, what they were made from and how, and who has them."""
+
+import contextlib
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from confluent_kafka import OFFSET_BEGINNING, Message, murmur2
+from msgspec import Struct
+
+from coretally._audit.evidence import Evidence, evidence_of
+from coretally._audit.reasons import RuleBook, arithmetic_of
+from coretally._audit.sinks import CHECKED, opened_copy
+from coretally._config import Settings
+from coretally._errors import CoretallyError, SetupError
+from coretally._kafka.cluster import Cluster, TopicInfo
+from coretally._kafka.reading import position_of, read_range
+from coretally.schemas._usage import UsageRecord
+from coretally.sinks._copy import Selection
+from coretally.sinks._gratia.entries import State
+from coretally.sinks._gratia.index import Index
+from coretally.sinks._gratia.ledger import open_sent_ledger
+from coretally.sinks._reading import UsageReader
+
+MOST_RECORDS = 50
+
+
+class Version(Struct):
+    record: UsageRecord
+    partition: int
+    offset: int
+    raw: Evidence | None  # None for a retraction
+    arithmetic: list[str]
+    rules: list[str]
+    sinks: dict[str, str] = {}
+
+
+class Explanation(Struct):
+    record_id: str
+    versions: list[Version]  # the current one last
+
+
+def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) -> tuple[list[Explanation], int]:
+    """Of the newest MOST_RECORDS that match, and how many do."""
+    if (usage := cluster.describe(cluster.topics.usage)) is None:
+        raise SetupError(f"there is no topic {cluster.topics.usage} yet; `coretally up` creates it")
+    found: defaultdict[str, list[tuple[UsageRecord, Message]]] = defaultdict(list)
+    own = [murmur2(given.encode(), usage.partitions)]
+    for partitions in (own, list(range(usage.partitions)))[":" not in given :]:
+        found.clear()
+        for record, message in _matching(cluster, usage, given, partitions):
+            if site in (None, record.site, record.reporter):
+                found[record.record_id].append((record, message))
+        if given in found:
+            break
+    book, explanations = RuleBook(cluster), []
+    for record_id in sorted(found, key=lambda key: (found[key][0][1].timestamp()[1], key))[-MOST_RECORDS:]:
+        versions = []
+        for record, message in sorted(found[record_id], key=lambda pair: (pair[0].generation, pair[0].revision)):
+            raw = None if record.change == "retracted" else evidence_of(cluster, record)
+            arithmetic = arithmetic_of(record, raw.samples) if raw else []
+            versions.append(Version(record, *position_of(message)[1:], raw, arithmetic, book.applied_to(record)))
+        explanations.append(Explanation(record_id, versions))
+    if versions := [version for explanation in explanations for version in explanation.versions]:
+        for name in (name for name in settings.sinks.names if name in CHECKED):
+            try:
+                answers = _ask(name, cluster, settings, usage, [version.record for version in versions])
+            except CoretallyError as error:
+                answers = [f"cannot be asked: {error}"] * len(versions)
+            for version, answer in zip(versions, answers, strict=True):
+                version.sinks[name] = answer
+    return explanations, len(found)
+
+
+def _matching(
+    cluster: Cluster, usage: TopicInfo, given: str, partitions: list[int]
+) -> Iterator[tuple[UsageRecord, Message]]:
+    """Only messages that hold the text as a whole Avro string are decoded."""
+    reader, ends = UsageReader(cluster, None, usage.id), cluster.end_offsets(cluster.topics.usage, partitions)
+    text = given.encode()
+    needle = bytes([2 * len(text)]) + text if len(text) < 64 else text
+    for messages in read_range(cluster, cluster.topics.usage, dict.fromkeys(ends, OFFSET_BEGINNING), ends):
+        for message in messages:
+            record = reader.decode(message) if needle in (message.value() or b"") else None
+            if record and given in (record.record_id, record.job_id, record.attributes.get("job_id_raw")):
+                yield record, message
+
+
+def _ask(name: str, cluster: Cluster, settings: Settings, usage: TopicInfo, records: list[UsageRecord]) -> list[str]:
+    if name == "gratia":
+        with open_sent_ledger(cluster, settings.state_dir) as ledger:
+            ledger.catch_up()
+            return [_in_gratia(ledger.index, record) for record in records]
+    held: defaultdict[tuple[object, ...], list[UsageRecord | None]] = defaultdict(list)
+    with opened_copy(name, cluster, settings, usage) as copy, tempfile.TemporaryDirectory() as folder:
+        copy.export(file := Path(folder) / "rows", Selection(record_ids=sorted({r.record_id for r in records})))
+        for row in msgspec.json.Decoder().decode_lines(file.read_bytes()):
+            rows = held[row["record_id"], row["generation"], row["revision"]]
+            rows.append(None)
+            with contextlib.suppress(msgspec.ValidationError, TypeError):
+                pairs = {pair["key"]: pair["value"] for pair in row["attributes"]}
+                rows[-1] = msgspec.convert(row | {"attributes": pairs}, UsageRecord)
+    answers = []
+    for record in records:
+        rows = held[record.record_id, record.generation, record.revision]
+        wrong = (
+            f"has it {len(rows)} times" if len(rows) > 1 else "has it with other values" if rows else "does not have it"
+        )
+        answers.append("has it" if rows == [record] else wrong)
+    return answers
+
+
+def _in_gratia(index: Index, record: UsageRecord) -> str:
+    entry, amendment, version = (
+        index.entry(record.record_id),
+        index.amendment(record.record_id),
+        (record.generation, record.revision),
+    )
+    if entry is None or version > (amendment or entry).version:
+        return "the sink has yet to read it"
+    if version < entry.version:
+        return "not sent, because a later version came first"
+    if version > entry.version:
+        agrees = amendment and amendment.version == version and amendment.change is None
+        return "not sent; " + ("it changes nothing that Gratia has" if agrees else "Gratia cannot amend a record")
+    return {
+        State.SENT: f"acknowledged, from {entry.probe_name}",
+        State.QUEUED: "not acknowledged yet",
+        State.WAITING: "not sent yet",
+        State.REFUSED: f"refused: {entry.reason}",
+        State.HELD: "held back, because it replaces a record that was sent",
+        State.SUPERSEDED: "not sent, because it was superseded first",
+        State.SKIPPED: f"not sent: {entry.reason}",
+    }[entry.state]

@@ -1,0 +1,104 @@
+"""Put into words the arithmetic behind a version, and the rules that were applied to it."""
+
+from collections.abc import Sequence
+
+from coretally._audit.evidence import Sample
+from coretally._kafka.accounts import Reached, Tracker
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import existing_history
+from coretally._kafka.rules import labelled_rules
+from coretally.schemas._rules import MapRule
+from coretally.schemas._usage import UsageRecord
+from coretally.streams._mapping import LimitedMapper
+
+_MAPPED = ("vo", "project", "user", "billed_elsewhere")
+
+
+def _number(value: float) -> str:
+    return f"{value:,.3f}".rstrip("0").rstrip(".")
+
+
+def arithmetic_of(record: UsageRecord, samples: Sequence[Sample]) -> list[str]:
+    lines = [_wall(record)]
+    for name, held, unit in (("core_seconds", record.cores, "cores"), ("gpu_seconds", record.gpus, "GPUs")):
+        if (total := getattr(record, name)) is None:
+            lines.append(f"{name} is unknown")
+        elif held is not None and record.wall_seconds is not None and abs(record.wall_seconds * held - total) < 0.001:
+            lines.append(f"{name} = {_number(record.wall_seconds)} s x {held:,} {unit} = {_number(total)}")
+        else:
+            lines.append(f"{name} = {_number(total)}, summed over the times for which {unit} were held")
+    lines.append(_cpu(record, samples))
+    if record.billed_elsewhere:
+        lines.append("totals leave it out, because it is billed elsewhere")
+    return lines
+
+
+def _wall(record: UsageRecord) -> str:
+    if (wall := record.wall_seconds) is None:
+        return "wall_seconds is unknown"
+    span = (record.end_time - record.start_time).total_seconds() if record.start_time and record.end_time else None
+    if span is not None and abs(span - wall) < 0.001:
+        estimate = record.attributes.get("end_estimated")
+        return (
+            f"wall_seconds = end_time - start_time = {_number(wall)}"
+            + f"; the end is an estimate ({estimate})" * bool(estimate)
+        )
+    basis = "the job's elapsed time in Slurm" if record.kind == "job" else "the time for which it ran"
+    return f"wall_seconds = {_number(wall)}, {basis}" + (
+        "" if span is None else f"; end_time - start_time is {_number(span)}"
+    )
+
+
+def _cpu(record: UsageRecord, samples: Sequence[Sample]) -> str:
+    if record.cpu_seconds is None:
+        return "cpu_seconds is unknown"
+    if record.kind != "pilot":
+        return f"cpu_seconds = {_number(record.cpu_seconds)}, as the scheduler measured it"
+    summed = sum(sample.seconds * (sample.busy_cores or 0) for sample in samples)
+    if abs(summed - record.cpu_seconds) < 0.01:
+        return f"cpu_seconds = the sum of each sample's seconds x busy cores = {_number(summed)} ({record.cpu_basis})"
+    return f"cpu_seconds = {_number(record.cpu_seconds)} ({record.cpu_basis}); these samples give {_number(summed)}"
+
+
+class RuleBook:
+    """A generation's counts say under which rules it read each raw message."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._history = cluster, existing_history(cluster)
+        self._reached: dict[int, dict[str, Reached]] = {}
+
+    def applied_to(self, record: UsageRecord) -> list[str]:
+        origin, replay = record.origin, self._history.replays.get(record.generation)
+        exclusion = replay and replay.exclusion_of(origin.topic_id, origin.last_offset)
+        if record.change == "retracted":
+            why = f"its raw data is excluded: {exclusion.reason}" if exclusion else "its rules do not give this record"
+            return [f"generation {record.generation} withdrew it, because {why}"]
+        generation = self._history.generations.get(record.generation)
+        if generation and generation.number not in self._reached:
+            self._reached[generation.number] = Tracker(self._cluster, generation).reached()
+        if generation is None or (reached := self._reached[generation.number].get(origin.topic_id)) is None:
+            return ["which rules were applied is not known"]
+        label = reached.furthest.rules_at(origin.last_offset)
+        rules, mapper = LimitedMapper(*labelled_rules(self._cluster, label)).choose(record)
+        lines = [
+            f"accounting rules of version {generation.rules.version}; [rules] {rules.digest() or 'at their defaults'}"
+        ]
+        if (deciders := mapper.deciders(record)) is None:
+            return [*lines, "the map of these rules does not give its vo, project and user"]
+        lines += [
+            f"{name} = {getattr(record, name)}, by rules.map.{number}{_how(rules.map[number], name, record)}"
+            for name in _MAPPED
+            if (number := deciders.get(name)) is not None
+        ]
+        return (
+            lines if deciders else [*lines, "no map rule applies, so vo, project and user are as the source gave them"]
+        )
+
+
+def _how(rule: MapRule, name: str, record: UsageRecord) -> str:
+    parts = [f"{field} matches {' or '.join(patterns)}" for field, patterns in rule.when.items()]
+    if name == "vo" and rule.vo_of_user:
+        parts.append(f"the map file lists {record.attributes.get('local_user', record.user)}")
+    elif name == "vo" and rule.vo_from_group:
+        parts.append("from the group")
+    return f" ({'; '.join(parts)})" if parts else ""

@@ -1,0 +1,188 @@
+"""Account for each raw row. The rows are parsed again and looked for in `usage` and `rejects`, not in the counts."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+import polars
+
+from coretally._audit.findings import Finding, Found, in_period
+from coretally._audit.raw import Received, received
+from coretally._audit.usage import Usage
+from coretally._kafka.accounts import RawExtent, raw_extents
+from coretally._kafka.generations import History
+from coretally._kafka.reading import read_all
+from coretally._scratch.records import PILOT_KEY
+from coretally.schemas._accounts import Reject
+from coretally.schemas._replay import Replay
+from coretally.sinks._copy import Selection
+from coretally.sinks._store.frames import Frame
+from coretally.streams._batch import Batch
+from coretally.streams._pilots.meter import pool_key
+
+FATES = ("record", "step", "duplicate", "non-final", "reject", "waiting", "missing")
+_AT_ONCE = 50_000
+
+
+class _Row(NamedTuple):
+    topic_id: str
+    position: int
+    line: int
+    sort: str  # run, sample, view or unreadable
+    key: str | None  # a record's id, a pilot's key or a task's id
+    time: int | None
+
+
+_COLUMNS = "topic_id VARCHAR, position BIGINT, line BIGINT, sort VARCHAR, key VARCHAR, time BIGINT, place BIGINT"
+_SCHEMA = {name: polars.String if name in ("topic_id", "sort", "key") else polars.Int64 for name in _Row._fields}
+
+
+def account_for_rows(
+    usage: Usage, history: History, applied: Mapping[str, int], found: Found
+) -> dict[str, Counter[str]]:
+    """By SITE/SOURCE, the rows of each message that came in the period or tells of it.
+
+    `applied` is how far each raw topic had been metered before `usage` was read.
+    """
+    scratch, extents = usage.scratch, raw_extents(usage.cluster)
+    names = {key: "/".join(usage.cluster.topics.site_and_source(raw.topic)) for key, raw in extents.items()}
+    fates: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    scratch.put(
+        "raw_rows",
+        _COLUMNS,
+        [],
+    )
+    waiting: list[_Row] = []
+    for key, raw in extents.items():
+        for rows, counted in _messages(usage, history.replays.get(history.live.number), key, raw, applied.get(key, 0)):
+            fates[names[key]].update(counted)
+            waiting += rows
+            if len(waiting) >= _AT_ONCE:
+                _store(usage, "raw_rows", waiting)
+    _store(usage, "raw_rows", waiting)
+    _load_rejects(usage, history.live.number)
+    _decide(usage)
+    for key, fate, count in scratch.run("SELECT topic_id, fate, count(*) FROM fates GROUP BY ALL"):
+        fates[names[key]][fate] += count
+    for batch in scratch.batches(
+        "SELECT key, topic_id, position, line FROM fates WHERE fate = 'missing' ORDER BY 2, 3, 4"
+    ):
+        found([
+            Finding(names[key], "missing", record_id, None, f"raw offset {offset}, line {line} gave no record or reject")
+            for record_id, key, offset, line in batch
+        ])  # fmt: skip
+    _find_unfounded(usage, names, found)
+    return dict(sorted(fates.items()))
+
+
+def _store(usage: Usage, table: str, rows: list[_Row]) -> None:
+    if rows:
+        usage.scratch.add(
+            table, Frame(polars.DataFrame(dict(zip(_SCHEMA, zip(*rows, strict=True), strict=True)), _SCHEMA))
+        )
+    rows.clear()
+
+
+def _messages(
+    usage: Usage, replay: Replay | None, topic_id: str, raw: RawExtent, applied: int
+) -> Iterator[tuple[list[_Row], Counter[str]]]:
+    """Each message's rows that have to be looked for, and the counts of those whose fate is plain."""
+    period = usage.period
+    query = f"SELECT DISTINCT origin.last_offset FROM live WHERE origin.topic_id = ? AND {in_period(period)}"
+    origins = {offset for (offset,) in usage.scratch.run(query, [topic_id])}
+    start = max(raw.start, min([usage.cluster.offset_at(raw.topic, period.start), *origins]))
+    for message in received(usage.cluster, raw.topic, topic_id, start, raw.end):
+        exclusion = replay.exclusion_of(topic_id, message.offset) if replay else None
+        batches = message.batches(exclusion.reason if exclusion else None)
+        rows = [row for batch in batches for row in _rows_of(batch)]
+        if message.offset in origins or _is_of(period, message, rows):
+            counted = Counter[str]()
+            for batch in batches:
+                inherited = len(batch.pool.inherited) if batch.pool else 0
+                counted.update({"step": batch.steps, "non-final": batch.non_final, "duplicate": batch.duplicates})
+                counted["record"] += inherited
+            yield (rows, counted) if message.offset < applied else ([], Counter(waiting=len(rows) + counted.total()))
+
+
+def _is_of(period: Selection, message: Received, rows: list[_Row]) -> bool:
+    times = (message.appended, *(row.time for row in rows))
+    return any(time is not None and period.start <= time < period.end for time in times)
+
+
+def _rows_of(batch: Batch) -> Iterator[_Row]:
+    at = batch.topic_id, batch.offset
+    yield from (_Row(*at, seen.line, "run", seen.key, seen.run.end) for seen in batch.runs)
+    yield from (_Row(*at, row.line, "unreadable", None, None) for row in batch.unreadable)
+    if batch.pool:
+        pool = pool_key(batch.reporter, batch.source)
+        for seen in batch.pool.sightings:
+            yield _Row(*at, seen.line, "sample", f"{pool}{seen.slot.name}:{seen.slot.started}", seen.heard)
+    if batch.tracked:
+        whole = (view for view in batch.tracked.views if not getattr(view, "salvaged", False))
+        yield from (_Row(*at, view.line, "view", view.id, None) for view in whole)
+
+
+def _load_rejects(usage: Usage, generation: int) -> None:
+    """Line 0 stands for a whole message."""
+    usage.scratch.run("CREATE TABLE rejected AS FROM raw_rows LIMIT 0")
+    for messages in read_all(usage.cluster, usage.cluster.topics.rejects, settled=False):
+        rows = []
+        for message in messages:
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                reject = msgspec.json.decode(message.value() or b"", type=Reject)
+                if reject.generation == generation and (reject.line or reject.stage == "intake"):
+                    rows.append(_Row(reject.topic_id, reject.offset, reject.line or 0, "", None, None))
+        _store(usage, "rejected", rows)
+
+
+def _decide(usage: Usage) -> None:
+    """A pilot's sample is part of a record once a slice holds its time. A task's row is one if a version came of it."""
+    at = "topic_id, position, line"
+    usage.scratch.run(f"""
+        CREATE TABLE origins AS
+        SELECT DISTINCT origin.topic_id, origin.last_offset AS position, origin.line,
+            CASE kind WHEN 'job' THEN record_id ELSE job_id END AS key
+        FROM live WHERE kind != 'pilot' AND change != 'retracted';
+
+        CREATE TABLE known (place BIGINT, fate VARCHAR, precedence INTEGER);
+        INSERT INTO known SELECT place, 'record', 1 FROM raw_rows SEMI JOIN origins USING ({at}, key)
+            WHERE sort = 'view' OR key IN (SELECT record_id FROM heads WHERE stands);
+        INSERT INTO known SELECT place, 'reject', 2 FROM raw_rows SEMI JOIN rejected USING ({at});
+        INSERT INTO known SELECT place, 'duplicate', 3 FROM raw_rows
+            WHERE sort = 'run' AND key IN (SELECT record_id FROM heads WHERE stands);
+        INSERT INTO known SELECT place, 'duplicate', 3 FROM raw_rows AS r SEMI JOIN origins AS o
+            ON r.sort = 'view' AND r.topic_id = o.topic_id AND r.key = o.key AND o.position < r.position;
+        INSERT INTO known SELECT place, 'duplicate', 3 FROM raw_rows WHERE sort = 'sample'
+            QUALIFY row_number() OVER (PARTITION BY key, time ORDER BY position, line) > 1;
+        INSERT INTO known SELECT place, 'record', 4 FROM (FROM raw_rows WHERE sort = 'sample') AS r SEMI JOIN (
+            SELECT {PILOT_KEY} AS key, epoch(start_time) AS began, epoch(end_time) AS ended
+            FROM live SEMI JOIN (FROM heads WHERE stands) USING (place) WHERE kind = 'pilot'
+        ) AS s ON r.key = s.key AND began < time AND time <= ended;
+        INSERT INTO known SELECT place, 'reject', 5 FROM raw_rows
+            SEMI JOIN (FROM rejected WHERE line = 0) USING (topic_id, position);
+
+        CREATE TABLE fates AS
+        SELECT {at}, key,
+            coalesce(fate, CASE WHEN sort IN ('sample', 'view') THEN 'non-final' ELSE 'missing' END) AS fate
+        FROM raw_rows LEFT JOIN (SELECT place, arg_min(fate, precedence) AS fate FROM known GROUP BY 1) USING (place)
+    """)
+
+
+def _find_unfounded(usage: Usage, names: Mapping[str, str], found: Found) -> None:
+    """Current jobs whose raw message is there, can be read, and does not hold them."""
+    query = f"""
+        SELECT record_id, generation || '.' || revision, origin.topic_id, origin.last_offset FROM live
+        SEMI JOIN (FROM heads WHERE stands) USING (place)
+        SEMI JOIN (
+            SELECT topic_id AS id, position FROM raw_rows GROUP BY ALL HAVING bool_and(sort != 'unreadable' OR line > 0)
+        ) ON origin.topic_id = id AND origin.last_offset = position
+        ANTI JOIN raw_rows ON record_id = key
+        WHERE kind = 'job' AND {in_period(usage.period)} ORDER BY 1
+    """
+    for batch in usage.scratch.batches(query):
+        found([
+            Finding(names[key], "extra", record_id, version, f"raw offset {offset} does not give this record")
+            for record_id, version, key, offset in batch
+        ])  # fmt: skip

@@ -1,0 +1,43 @@
+"""`usage` in the scratch database, as everything else is compared with it."""
+
+from collections.abc import Sequence
+
+from confluent_kafka import Message
+
+from coretally._audit.findings import in_period
+from coretally._errors import SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.reading import position_of, read_range
+from coretally._scratch.database import Scratch
+from coretally._scratch.records import RANK, follow_records
+from coretally.sinks._copy import Selection
+
+
+class Usage:
+    """The table `live`. What it held at first is *due*: a sink must have that, and may have what came later."""
+
+    def __init__(self, scratch: Scratch, cluster: Cluster, period: Selection) -> None:
+        if (info := cluster.describe(cluster.topics.usage)) is None:
+            raise SetupError(f"there is no topic {cluster.topics.usage} yet; `coretally up` creates it")
+        self.scratch, self.cluster, self.period, self.info = scratch, cluster, period, info
+        self.read_on()
+        self.due = f"place <= {scratch.one('SELECT count(*) FROM live')}"
+        self.ends: dict[int, int] = dict(
+            scratch.run(f"SELECT kafka_partition, max(kafka_offset) + 1 FROM live WHERE {in_period(period)} GROUP BY 1")
+        )
+        scratch.run(f"""
+            CREATE TABLE heads AS
+            SELECT record_id, arg_max(place, {RANK}) AS place, arg_max(change, {RANK}) != 'retracted' AS stands
+            FROM live GROUP BY 1
+        """)
+        self.versions: int = scratch.one(f"SELECT count(*) FROM live WHERE {in_period(period)}")
+
+    def read_on(self) -> None:
+        follow_records(self.scratch, self.cluster, self.cluster.topics.usage, "live")
+
+    def messages_at(self, positions: Sequence[tuple[int, int]]) -> list[Message]:
+        wanted = set(positions)
+        starts = dict(sorted(wanted, reverse=True))
+        ends = {number: offset + 1 for number, offset in sorted(wanted)}
+        read = read_range(self.cluster, self.cluster.topics.usage, starts, ends)
+        return [message for messages in read for message in messages if position_of(message)[1:] in wanted]

@@ -1,0 +1,110 @@
+"""`explain`."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from coretally._cli.common import ConfigOption, connected, require, start
+from coretally._cli.output import TIME, Format, Printer, printable, say
+from coretally._errors import CoretallyError
+
+if TYPE_CHECKING:
+    from coretally._audit.evidence import Evidence
+    from coretally._audit.explain import Explanation, Version
+
+
+class Style(StrEnum):
+    TEXT = "text"
+    JSONL = "jsonl"
+
+
+_IN_THE_HEADING = ("record_id", "generation", "revision", "change", "origin")
+
+
+def explain(
+    given: Annotated[
+        str, typer.Argument(metavar="ID", help="A record's id, or a job's id, a task's or a slot's name.")
+    ],
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="Only records of this site.")] = None,
+    form: Annotated[Style, typer.Option("--format")] = Style.TEXT,
+    config: ConfigOption = None,
+) -> None:
+    """Show a record's versions, the raw data and the rules behind each, and which sinks have it."""
+    settings = start(config, "explain")
+    require(*settings.sinks.names)
+    from coretally._audit import explain as gathering
+
+    with connected(settings, briefly=True) as cluster:
+        explanations, count = gathering.explain(cluster, settings, given.encode(errors="replace").decode(), site)
+    if not explanations:
+        raise CoretallyError(
+            f"no record has the id or job id {given!r}. Work that is still running has none yet, and `coretally "
+            "rejects` lists the rows that were set aside"
+        )
+    printer = Printer(Format.JSONL if form is Style.JSONL else Format.TABLE, (), {})
+    if form is Style.JSONL:
+        printer.print(explanations)
+    else:
+        print("\n\n".join("\n".join(map(printable, _lines(explanation))) for explanation in explanations))
+    if count > len(explanations):
+        say(f"these are the newest {len(explanations)} of {count:,} records; give --site or a record's id for others")
+
+
+def _lines(explanation: "Explanation") -> Iterator[str]:
+    yield explanation.record_id
+    before: dict[str, Any] = {}
+    for version in explanation.versions:
+        record, fields = version.record, _fields(version)
+        current = ", current" * (version is explanation.versions[-1])
+        yield ""
+        yield f"version {record.generation}.{record.revision}: {record.change}{current}"
+        changed = [
+            f"{name}: {_shown(before.get(name))} -> {_shown(fields.get(name))}"
+            if before
+            else f"{name}: {_shown(fields[name])}"
+            for name in fields | before
+            if fields.get(name) != before.get(name)
+        ]
+        sections = {
+            "changed" if before else "fields": changed,
+            "raw data": list(_raw(version, version.raw)) if version.raw else [],
+            "arithmetic": version.arithmetic,
+            "rules": version.rules,
+            "delivered": [
+                f"usage: partition {version.partition}, offset {version.offset}",
+                *(f"{name}: {answer}" for name, answer in version.sinks.items()),
+            ],
+        }
+        for title, lines in sections.items():
+            yield from (f"  {'' if number else title:<12}{line}" for number, line in enumerate(lines))
+        before = fields
+
+
+def _fields(version: "Version") -> dict[str, Any]:
+    row = msgspec.to_builtins(version.record)
+    row |= {f"attributes.{name}": value for name, value in sorted(row.pop("attributes").items())}
+    return {name: value for name, value in row.items() if name not in _IN_THE_HEADING and value not in (None, (), [])}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "-" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _raw(version: "Version", raw: "Evidence") -> Iterator[str]:
+    origin = version.record.origin
+    span = f"offsets {origin.first_offset} to" if origin.first_offset != origin.last_offset else "offset"
+    yield f"{origin.topic}, {span} {origin.last_offset}" + "; Kafka no longer has all of it" * raw.gone
+    for row in raw.rows:
+        place = f"line {row.line} of {row.file}" if row.file else f"row {row.line} of the poll at {row.polled:{TIME}}"
+        yield f"offset {row.offset}, {place}:"
+        yield "  " + " ".join(f"{name}={_shown(value)}" for name, value in row.values.items())
+    for sample in raw.samples:
+        yield (
+            f"offset {sample.offset}: heard {sample.heard:{TIME}}, {sample.seconds:,} s with "
+            f"{_shown(sample.claimed_cores)} cores claimed and {_shown(sample.busy_cores)} busy"
+        )
