@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites lock
+.PHONY: demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay lock
 
 demo: .venv/ready
 	$(BIN)/coretally demo
@@ -41,6 +41,9 @@ bench-workflows: .venv/ready
 
 bench-sites: .venv/ready
 	$(BIN)/python -m benchmarks.sites $(ARGS)
+
+bench-replay: .venv/ready
+	$(BIN)/python -m benchmarks.replay $(ARGS)
 
 lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt

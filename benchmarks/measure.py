@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,9 +50,22 @@ def peak_mib(process: psutil.Process) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def through_kafka(kind: str, dump: Path, options: tuple[str, ...], jobs: int, core_seconds: int | None) -> Cost:
-    """From the start of `import` until `report` would show every job, with `up` already running."""
-    with tempfile.TemporaryDirectory(dir=dump.parent) as folder:
+@dataclass(frozen=True)
+class Running:
+    config: Path
+    settings: _config.Settings
+    cluster: Cluster
+    stages: dict[str, psutil.Process]
+
+    def wait_for_meters(self) -> None:
+        while any(account.waiting for account in source_accounts(self.cluster)):
+            time.sleep(0.5)
+
+
+@contextlib.contextmanager
+def running_up(parent: Path) -> Iterator[Running]:
+    """A new deployment with a broker of its own, once its three stages are ready."""
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
         config = Path(folder, "coretally.toml")
         config.write_text('state_dir = "."\n')
         settings = _config.load(config)
@@ -66,28 +80,37 @@ def through_kafka(kind: str, dump: Path, options: tuple[str, ...], jobs: int, co
                 "broker" if "kafka.Kafka" in child.cmdline() else " ".join(child.cmdline()[4:]): child
                 for child in psutil.Process(up.pid).children()
             }
-
-            def cpu() -> dict[str, float]:
-                return {name: sum(stage.cpu_times()[:2]) for name, stage in stages.items()}
-
-            began, cpu_before, peaks = time.monotonic(), cpu(), {}
-            importer = psutil.Popen([BIN / "coretally", "import", kind, dump, *options, "-c", config])
-            while importer.poll() is None:
-                with contextlib.suppress(OSError, IndexError, psutil.Error):
-                    peaks["import"], import_cpu = peak_mib(importer), sum(importer.cpu_times()[:2])
-                time.sleep(0.2)
-            require("import's exit status", importer.returncode, 0)
-            while any(account.waiting for account in source_accounts(cluster)):
-                time.sleep(0.5)
-            while (totals := report(settings.store_path, [], None, None)) == [] or totals[0][0] < jobs:
-                time.sleep(0.2)
-            wall = time.monotonic() - began
-            used = {"import": import_cpu} | {name: after - cpu_before[name] for name, after in cpu().items()}
-            require("the store's jobs", totals[0][0], jobs)
-            if core_seconds is not None:
-                require("the store's core-seconds", round(totals[0][1] * 3600), core_seconds)
-            peaks |= {name: peak_mib(stage) for name, stage in stages.items()}
-            return Cost(wall, sum(used.values()), peaks, used)
+            yield Running(config, settings, cluster, stages)
         finally:
             up.terminate()
             up.wait()
+
+
+def through_kafka(kind: str, dump: Path, options: tuple[str, ...], jobs: int, core_seconds: int | None) -> Cost:
+    with running_up(dump.parent) as up:
+        return imported(up, kind, dump, options, jobs, core_seconds)
+
+
+def imported(up: Running, kind: str, dump: Path, options: tuple[str, ...], jobs: int, core_seconds: int | None) -> Cost:
+    """From the start of `import` until `report` would show every job."""
+
+    def cpu() -> dict[str, float]:
+        return {name: sum(stage.cpu_times()[:2]) for name, stage in up.stages.items()}
+
+    began, cpu_before, peaks = time.monotonic(), cpu(), {}
+    importer = psutil.Popen([BIN / "coretally", "import", kind, dump, *options, "-c", up.config])
+    while importer.poll() is None:
+        with contextlib.suppress(OSError, IndexError, psutil.Error):
+            peaks["import"], import_cpu = peak_mib(importer), sum(importer.cpu_times()[:2])
+        time.sleep(0.2)
+    require("import's exit status", importer.returncode, 0)
+    up.wait_for_meters()
+    while (totals := report(up.settings.store_path, [], None, None)) == [] or totals[0][0] < jobs:
+        time.sleep(0.2)
+    wall = time.monotonic() - began
+    used = {"import": import_cpu} | {name: after - cpu_before[name] for name, after in cpu().items()}
+    require("the store's jobs", totals[0][0], jobs)
+    if core_seconds is not None:
+        require("the store's core-seconds", round(totals[0][1] * 3600), core_seconds)
+    peaks |= {name: peak_mib(stage) for name, stage in up.stages.items()}
+    return Cost(wall, sum(used.values()), peaks, used)

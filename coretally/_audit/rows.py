@@ -70,7 +70,7 @@ def account_for_rows(
         "SELECT key, topic_id, position, line FROM fates WHERE fate = 'missing' ORDER BY 2, 3, 4"
     ):
         found([
-            Finding(names[key], "missing", record_id, None, f"raw offset {offset}, line {line} gave no record or reject")
+            Finding(names[key], "missing", record_id, None, f"raw offset {offset}, line {line} has no record or reject")
             for record_id, key, offset, line in batch
         ])  # fmt: skip
     _find_unfounded(usage, names, found)

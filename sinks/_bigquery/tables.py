@@ -164,7 +164,10 @@ class Tables:
         view = self._ours(self._get(f"{self._dataset}.{name}") or self._create(wanted))
         if view.view_query is None:
             raise SetupError(f"{self._dataset}.{name} is a table, so no view can have that name")
-        if view.view_query != sql:
+        if view.view_query != sql and self._settings.emulator_rest:  # which stores a changed query, and runs the old
+            self._client.delete_table(view, self._retry, self._timeout, not_found_ok=True)
+            self._create(wanted)
+        elif view.view_query != sql:
             view.view_query = sql
             self._client.update_table(view, ["view_query"], retry=self._retry, timeout=self._timeout)
 

@@ -3,10 +3,8 @@
 import pytest
 
 from coretally.schemas._usage import Origin
-from coretally.sinks._bigquery import sink as bigquery_sink
 from coretally.sinks._gratia import sink as gratia_sink
 from coretally.sinks._store import database
-from coretally.sinks._store import sink as store_sink
 from tests.support.bigquery import Dataset
 from tests.support.books import Books
 from tests.support.chunks import chunk
@@ -31,10 +29,7 @@ class Sink:
         self.name, self._deployment, self._bigquery = name, deployment, bigquery
 
     def running(self):
-        cluster, settings = self._deployment.cluster, self._deployment.settings
-        if self._bigquery:
-            return in_background(lambda stop: bigquery_sink.run(cluster, settings.sinks.bigquery, "uni", stop))
-        return in_background(lambda stop: store_sink.run(cluster, settings.store_path, stop))
+        return self._deployment.running("sink", self.name)
 
     def count(self):
         return self._bigquery.count() if self._bigquery else len(self._deployment.stored())

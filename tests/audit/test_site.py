@@ -36,7 +36,7 @@ def test_a_fresh_answer_is_compared_with_what_was_published(slurm, deployment, c
     assert "cores is 64 in sacct and was published as 2" in cli("reconcile", "--source", "hpc", *PERIOD).out
     assert reconcile("--repair") == (1, [("2", "different", True), *lasting, ("7", "missing", True)])
     assert reconcile() == (1, lasting)
-    assert not any("ada" in str(chunk) for chunk in deployment.chunks("hpc"))
+    assert not any("'ada'" in str(chunk) for chunk in deployment.chunks("hpc"))
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,7 @@ from confluent_kafka import TopicPartition
 
 from coretally.sinks import _rebuild
 from coretally.sinks._store import database
-from coretally.sinks._store import sink as store_sink
 from tests.support.bigquery_fake import Code
-from tests.support.deployment import in_background
 from tests.support.samples import as_json, comparable, record
 from tests.support.waiting import wait_for
 
@@ -28,7 +26,7 @@ def test_the_store_is_replaced_under_a_running_sink_while_records_arrive(deploym
 
     monkeypatch.setattr(_rebuild.WholeUsage, "to_its_end", with_traffic)
     monkeypatch.setattr(database, "ROWS_PER_OPENING", 3)
-    with in_background(lambda stop: store_sink.run(deployment.cluster, path, stop)):
+    with deployment.running("sink", "store"):
         wait_for(lambda: len(deployment.stored()) == 10, "the records")
         assert "rebuilt with 11 versions" in cli("sink", "store", "--rebuild").err
         wait_for(lambda: len(deployment.stored()) >= 12, "the record that came during the switch")

@@ -100,6 +100,15 @@ class Deployment:
             self._processes.append(subprocess.Popen([*CORETALLY, *arguments, "-c", self.config], stderr=log))
         return self._processes[-1]
 
+    @contextlib.contextmanager
+    def running(self, *arguments):
+        """A stage that must last until the block ends."""
+        process = self.start(*arguments)
+        yield
+        assert process.poll() is None
+        process.terminate()
+        assert process.wait() == 0
+
     def log(self):
         return (self.folder / "stages.log").read_text() if self._processes else ""
 
