@@ -40,6 +40,8 @@ def measure(folder: Path, jobs: int) -> dict[str, Cost]:
         costs["live"] = imported(up, "sacct", dump, FILE_OPTIONS, jobs, core_seconds)
         up.config.write_text(up.config.read_text() + '[[rules.map]]\nvo = "cms"\n')
         costs["replay"], _ = command(up, "replay")
+        command(up, "replay", "discard")
+        costs["replay --workers 2"], _ = command(up, "replay", "--workers", "2")
         costs["replay diff"], rows = command(up, "replay", "diff", "--by", "vo", "--format", "jsonl")
         moved = {row["vo"]: (row["corrected"], round(row["core_hours"] * 3600)) for row in rows}
         require("the diff", moved, {"cms": (jobs, core_seconds), None: (jobs, -core_seconds)})

@@ -17,13 +17,15 @@ from coretally.client import Total, Totals
 from coretally.producers._memory import Memory, Note
 from coretally.producers._outlet import Destination
 from coretally.schemas import _avro
+from coretally.schemas._accounts import Progress
 from coretally.schemas._columns import SCHEMA_TEXT, USAGE_COLUMNS
 from coretally.schemas._envelope import NewerFormatError
 from coretally.schemas._heartbeat import Heartbeat
 from coretally.schemas._lifecycle import Event, Workflow
 from coretally.schemas._members import Member
 from coretally.schemas._raw import Chunk, DigitsJobs, decode_chunk, encode_chunk
-from coretally.schemas._rules import PilotRules, Rules, TaskRules
+from coretally.schemas._replay import Replay
+from coretally.schemas._rules import PilotRules, Rules, TaskRules, parts_of
 from coretally.schemas._usage import Origin, UsageRecord
 from coretally.sinks._gratia.corrections import corrections
 from coretally.sinks._gratia.entries import decode_page
@@ -32,6 +34,7 @@ from coretally.sinks._gratia.records import render
 from coretally.sinks._gratia.terms import Sender
 from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
+from coretally.streams._pilots.succession import superseded_by
 from coretally.streams._routing import Arrival, RawTopic, route
 from coretally.streams._state import MemoryTable
 from tests.support.chunks import chunk
@@ -46,6 +49,7 @@ FORMAT_1 = json.loads((ROOT / "tests/data/format-1.json").read_text())
 FORMAT_2 = json.loads((ROOT / "tests/data/format-2.json").read_text())
 FORMAT_3 = json.loads((ROOT / "tests/data/format-3.json").read_text())
 FORMAT_4 = json.loads((ROOT / "tests/data/format-4.json").read_text())
+FORMAT_5 = json.loads((ROOT / "tests/data/format-5.json").read_text())
 METER = Meter(1, Rules(), as_json)
 
 
@@ -242,3 +246,20 @@ class TestFormat4:
         member = msgspec.json.decode(FORMAT_4["member"], type=Member)
         assert (member.key, member.retired, member.reports_for) == ("site/uni", ("p.site.uni.1",), ("OSG_*",))
         assert msgspec.json.decode(FORMAT_4["heartbeat"], type=Heartbeat).cursor == T0 - 120
+
+
+class TestFormat5:
+    """`tests/data/format-5.json`: what a replay has stored. Never regenerate it either."""
+
+    def test_a_replay_keeps_its_limit_exclusions_and_losses(self):
+        replay = msgspec.json.decode(FORMAT_5["replay"], type=Replay)
+        assert (replay.number, replay.is_open, replay.losses[0].before) == (2, False, 7)
+        assert (replay.exclusion_of("id", 12).reason, replay.exclusion_of("id", 13)) == ("a test", None)
+        assert [replay.limit.covers(["uni"], time) for time in (T0 - 1, T0)] == [False, True]
+
+    def test_a_pilot_s_former_slices(self):
+        assert superseded_by("new", T0, T0 + 11, bytes.fromhex(FORMAT_5["former"])) == ("a", "b")
+
+    def test_progress_says_which_rules_were_applied(self):
+        progress = msgspec.json.decode(FORMAT_5["progress"], type=Progress)
+        assert [parts_of(progress.rules_at(offset)) for offset in (2, 3)] == [("", []), ("abc", [2])]

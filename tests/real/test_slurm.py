@@ -4,7 +4,7 @@ import os
 import pwd
 import shlex
 import threading
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -121,6 +121,11 @@ def test_every_run_arrives_once_although_slurmdbd_stops_midway(slurm, deployment
     counts = wait_for(deployment.metered, "the import to be metered")
     assert (counts.created, counts.corrected, counts.rejected) == (15, len(versions) - 15, 0)
     assert counts.duplicates >= 15
+    yesterday = "--from", (datetime.now(UTC) - timedelta(days=1)).isoformat()
+    wait_for(lambda: "sacct has 15 runs" in cli("reconcile", "--source", "rig", *yesterday).err, "the lag to pass")
+    for options in (("--source", "rig"), ()):
+        outcome = cli("reconcile", *options, *yesterday)
+        assert (outcome.status, outcome.out) == (0, "")
     up.terminate()
     assert up.wait() == 0
 

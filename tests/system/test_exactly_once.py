@@ -214,3 +214,6 @@ def test_the_broker_killed(tmp_path, emulator, gratia, meter, cli):
             assert deployment.start("import", "sacct", system.files[-1]).wait() == 0
         assert system.feed().wait() == 0
         system.check(meter)
+        assert cli("replay").status == 0
+        assert "no record would change" in cli("replay", "diff").err
+        assert cli("reconcile").status == 0

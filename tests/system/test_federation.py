@@ -22,7 +22,7 @@ from tests.support.federation import cluster_of, running_federation
 from tests.support.gratia import Receiver
 from tests.support.pilots import line, pilot
 from tests.support.registry import Registry
-from tests.support.samples import ROOT, job, sacct
+from tests.support.samples import ROOT, T0, job, sacct
 from tests.support.simulated_day import Day
 from tests.support.waiting import wait_for
 from tests.support.wire import ALLOWED, GROUP_DENIED, TOPIC_DENIED, Wire
@@ -270,6 +270,21 @@ def test_faust_signs_in_by_certificate_too(centre, sites):
     (centre.folder / "jobs.txt").write_text(sacct(job(99)))
     centre.run("import", "sacct", "jobs.txt", config=centre.add("site", "late", "--slurm", "hpc"))
     assert [row["core_seconds"] for row in records_of(centre, "late", 1)] == [200]
+
+
+def test_a_promotion_moves_the_stages_rights_and_a_site_can_reconcile(centre, sites):
+    centre.configure(rules={"map": [{"when": {"site": "lab"}, "vo": "cms"}]})
+    centre.run("replay")
+    assert "0 created, 5 corrected, 0 retracted" in centre.run("replay", "promote").stderr
+    (centre.folder / "jobs.txt").write_text(sacct(job(98)))
+    centre.run("import", "sacct", "jobs.txt", config=sites["lab"])
+    assert [(row["generation"], row["vo"]) for row in records_of(centre, "lab", 11)].count((2, "cms")) == 6
+    with Wire(centre.folder / "logins/intake.toml") as wire:
+        assert wire.write(centre.topics.of_generation(1, "observations")) == TOPIC_DENIED
+    found = centre.run(
+        "reconcile", "--source", "hpc", "--from", "2026-01-01", "--to", "2026-01-02", config=sites["lab"], status=1
+    )
+    assert found.stdout.splitlines()[1].split()[:3] == ["lab/hpc", "extra", f"lab:slurm:hpc:98:{T0}"]
 
 
 def test_check_passes_at_the_centre_and_at_a_site(centre, sites):
