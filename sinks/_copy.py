@@ -31,5 +31,8 @@ class Copy(Protocol):
     def export(self, file: Path, selection: Selection) -> None:
         """As JSON lines, with attributes as a list of pairs."""
 
+    def shows_its_rows(self) -> bool:
+        """Whether `usage_current`, which readers use, is made from them as it should be."""
+
     def add(self, messages: list[Message]) -> list[Message]:
         """For messages before `positions` that it lacks. Returns those that it now has."""

@@ -79,9 +79,11 @@ class Inbox:
         self.consumer = cluster.consumer(group, options)
         self.sites: dict[str, deque[Source]] = {}  # whoever has waited longest for a turn comes first
         self._sources: dict[str, Source] = {}
+        self._closed = False
         self.consumer.subscribe([cluster.topics.raw_pattern], on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def close(self) -> None:
+        self._closed = True
         self._forget()
         self.consumer.close()
 
@@ -129,6 +131,8 @@ class Inbox:
         return True
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._closed:  # closing serves a pending assignment, and must not wait for a broker that has gone
+            return
         topics = self._cluster.describe_all({at.topic for at in partitions})
         for at in consumer.committed(partitions, REQUEST_SECONDS) if partitions else []:
             if at.topic not in topics:

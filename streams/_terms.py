@@ -1,10 +1,12 @@
 """The terms on which intake reads each raw message: by which rules, for which sites, and whether at all."""
 
+from itertools import chain, pairwise
+
 from coretally._kafka.accounts import Reached, Tracker
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History, existing_history
 from coretally._kafka.ledger import Ledger
-from coretally._kafka.members import members_of
+from coretally._kafka.members import changes_of_members
 from coretally.schemas._rules import limited_label
 from coretally.streams._inbox import Raw
 from coretally.streams._routing import Arrival, RawTopic
@@ -14,7 +16,7 @@ class Terms:
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self._cluster, self._ledger, self._replay = cluster, ledger, ledger.replay
         self._history: History | None = None
-        self._reports_for: dict[str, tuple[str, ...]] = {}
+        self._lists: dict[str, list[tuple[int, tuple[str, ...]]]] = {}  # each site's `reports_for`, and since when
         self._members_end = -1
         self._live: dict[str, Reached] = {}
 
@@ -26,16 +28,27 @@ class Terms:
             self._live = Tracker(cluster, history.live).reached()
         self._history = history
         if (end := cluster.end_offsets(cluster.topics.members, [0])[0]) != self._members_end:
-            self._reports_for = {m.name: m.reports_for for m in members_of(cluster).values() if m.role == "site"}
-            self._members_end = end
+            changes, self._lists, self._members_end = changes_of_members(cluster), {}, end
+            for time, member in changes:
+                if member.role == "site":
+                    self._lists.setdefault(member.name, []).append((time, member.reports_for))
         return history.may_write(number, replaying=True) if self._replay else history.live.number == number
 
     def arrival(self, topic: RawTopic, raw: Raw) -> Arrival:
         exclusion = self._replay.exclusion_of(topic.id, raw.offset) if self._replay else None
         return Arrival(
             topic, *raw, self._ledger.generation.partitions, self._rules(topic, raw.offset),
-            self._reports_for.get(topic.reporter), exclusion.reason if exclusion else None,
+            self._reports_for(topic.reporter, raw.appended), exclusion.reason if exclusion else None,
         )  # fmt: skip
+
+    def _reports_for(self, reporter: str, appended: int) -> tuple[str, ...] | None:
+        """A replay allows all that has been allowed since the message came, so a site that has left keeps its past."""
+        if (lists := self._lists.get(reporter)) is None or (self._replay and appended < lists[0][0]):
+            return None
+        if self._replay is None:
+            return lists[-1][1]
+        ended = [patterns for (_, patterns), (until, _) in pairwise(lists) if until >= appended]
+        return tuple(dict.fromkeys(chain(*ended, lists[-1][1])))
 
     def _rules(self, topic: RawTopic, offset: int) -> str:
         """Outside its limit, a replay uses what the live generation used for the same message."""

@@ -34,9 +34,9 @@ from coretally.sinks._gratia.records import render
 from coretally.sinks._gratia.terms import Sender
 from coretally.streams._batch import BATCH
 from coretally.streams._metering import Meter
-from coretally.streams._pilots.succession import superseded_by
 from coretally.streams._routing import Arrival, RawTopic, route
 from coretally.streams._state import MemoryTable
+from coretally.streams._succession import superseded_by
 from tests.support.chunks import chunk
 from tests.support.meters import Meters
 from tests.support.pilots import Pool, pilot
@@ -257,7 +257,7 @@ class TestFormat5:
         assert (replay.exclusion_of("id", 12).reason, replay.exclusion_of("id", 13)) == ("a test", None)
         assert [replay.limit.covers(["uni"], time) for time in (T0 - 1, T0)] == [False, True]
 
-    def test_a_pilot_s_former_slices(self):
+    def test_former_records(self):
         assert superseded_by("new", T0, T0 + 11, bytes.fromhex(FORMAT_5["former"])) == ("a", "b")
 
     def test_progress_says_which_rules_were_applied(self):

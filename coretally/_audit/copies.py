@@ -37,6 +37,8 @@ def compare_copy(usage: Usage, name: str, copy: Copy, found: Found, *, wait: flo
             for record_id, version, *at in batch
         ])  # fmt: skip
     _compare_rows(usage, name, found)
+    if not copy.shows_its_rows():
+        found([Finding(name, "different", None, None, "the view usage_current is missing or has been changed")])
     return f"{rows:,} rows"
 
 

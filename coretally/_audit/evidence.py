@@ -11,6 +11,7 @@ from coretally._errors import BadDataError
 from coretally._kafka.cluster import Cluster
 from coretally._sacct.fields import id_column_of, job_of_step
 from coretally.schemas._raw import Body, SacctJson, SacctRows, StartdAds, TrackedBody, decode_chunk
+from coretally.schemas._replay import Replay
 from coretally.schemas._usage import UsageRecord
 
 
@@ -40,7 +41,8 @@ class Evidence(Struct):
     samples: list[Sample] = []
 
 
-def evidence_of(cluster: Cluster, record: UsageRecord) -> Evidence:
+def evidence_of(cluster: Cluster, record: UsageRecord, replay: Replay | None) -> Evidence:
+    """Without what the `replay` of the record's generation has excluded."""
     origin = record.origin
     if (info := cluster.describe(origin.topic)) is None or info.id != origin.topic_id:
         return Evidence(gone=True)
@@ -49,6 +51,8 @@ def evidence_of(cluster: Cluster, record: UsageRecord) -> Evidence:
     for message in received(
         cluster, origin.topic, info.id, max(oldest, origin.first_offset), min(end, origin.last_offset + 1)
     ):
+        if replay and replay.exclusion_of(info.id, message.offset):
+            continue
         try:
             chunk = decode_chunk(message.value)
         except BadDataError:

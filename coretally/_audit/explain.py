@@ -1,6 +1,7 @@
 """Gather all that is known of one record: its versions, what they were made from and how, and who has them."""
 
 import contextlib
+import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from coretally._audit.sinks import CHECKED, opened_copy
 from coretally._config import Settings
 from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster, TopicInfo
+from coretally._kafka.generations import existing_history
 from coretally._kafka.reading import position_of, read_range
 from coretally.schemas._usage import UsageRecord
 from coretally.sinks._copy import Selection
@@ -55,11 +57,11 @@ def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) 
                 found[record.record_id].append((record, message))
         if given in found:
             break
-    book, explanations = RuleBook(cluster), []
+    book, replays, explanations = RuleBook(cluster), existing_history(cluster).replays, []
     for record_id in sorted(found, key=lambda key: (found[key][0][1].timestamp()[1], key))[-MOST_RECORDS:]:
         versions = []
         for record, message in sorted(found[record_id], key=lambda pair: (pair[0].generation, pair[0].revision)):
-            raw = None if record.change == "retracted" else evidence_of(cluster, record)
+            raw = None if record.change == "retracted" else evidence_of(cluster, record, replays.get(record.generation))
             arithmetic = arithmetic_of(record, raw.samples) if raw else []
             versions.append(Version(record, *position_of(message)[1:], raw, arithmetic, book.applied_to(record)))
         explanations.append(Explanation(record_id, versions))
@@ -96,7 +98,7 @@ def _ask(name: str, cluster: Cluster, settings: Settings, usage: TopicInfo, reco
     held: defaultdict[tuple[object, ...], list[UsageRecord | None]] = defaultdict(list)
     with opened_copy(name, cluster, settings, usage) as copy, tempfile.TemporaryDirectory() as folder:
         copy.export(file := Path(folder) / "rows", Selection(record_ids=sorted({r.record_id for r in records})))
-        for row in msgspec.json.Decoder().decode_lines(file.read_bytes()):
+        for row in map(json.loads, file.read_bytes().splitlines()):
             rows = held[row["record_id"], row["generation"], row["revision"]]
             rows.append(None)
             with contextlib.suppress(msgspec.ValidationError, TypeError):

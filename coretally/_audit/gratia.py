@@ -40,11 +40,11 @@ def compare_gratia(
         FROM live SEMI JOIN heads USING (place) WHERE {in_period(usage.period)}
     """
     for rows in usage.scratch.batches(query, _AT_ONCE):
-        judged = [(entry := index.entry(row[0]), _judge(usage, index, entry, row, counts)) for row in rows]
-        owed = [
-            entry for entry, finding in judged if finding and entry and entry.state in (State.QUEUED, State.REFUSED)
-        ]
-        findings = [finding for _, finding in judged if finding]
+        findings, owed = [], []
+        for row in rows:
+            if finding := _judge(usage, index, entry := index.entry(row[0]), row, counts):
+                findings.append(finding)
+                owed += [entry] if entry and _can_be_posted(index, entry, (row[1], row[2])) else []
         if repair and owed:
             with contextlib.closing(Collector(repair)) as collector:
                 taken = set(post_again(ledger, collector, owed, lambda *_: None))
@@ -55,6 +55,13 @@ def compare_gratia(
     return ", ".join(
         [f"{counts.pop('', 0):,} acknowledged", *(f"{n:,} not for Gratia ({why})" for why, n in counts.items())]
     )
+
+
+def _can_be_posted(index: Index, entry: Entry, current: tuple[int, int]) -> bool:
+    """Its content is frozen, and a charge cannot be taken back, so that must still be right."""
+    amendment = index.amendment(entry.record_id)
+    is_right = (amendment or entry).version == current and not (amendment and amendment.change)
+    return is_right and entry.state in (State.QUEUED, State.REFUSED)
 
 
 def _judge(

@@ -56,7 +56,7 @@ def account_for_rows(
     )
     waiting: list[_Row] = []
     for key, raw in extents.items():
-        for rows, counted in _messages(usage, history.replays.get(history.live.number), key, raw, applied.get(key, 0)):
+        for rows, counted in _messages(usage, history.live_replay, key, raw, applied.get(key, 0)):
             fates[names[key]].update(counted)
             waiting += rows
             if len(waiting) >= _AT_ONCE:
@@ -70,7 +70,7 @@ def account_for_rows(
         "SELECT key, topic_id, position, line FROM fates WHERE fate = 'missing' ORDER BY 2, 3, 4"
     ):
         found([
-            Finding(names[key], "missing", record_id, None, f"raw offset {offset}, line {line} has no record or reject")
+            Finding(names[key], "missing", record_id, None, f"raw offset {offset}, line {line}: no record or reject")
             for record_id, key, offset, line in batch
         ])  # fmt: skip
     _find_unfounded(usage, names, found)
@@ -144,11 +144,10 @@ def _decide(usage: Usage) -> None:
         CREATE TABLE origins AS
         SELECT DISTINCT origin.topic_id, origin.last_offset AS position, origin.line,
             CASE kind WHEN 'job' THEN record_id ELSE job_id END AS key
-        FROM live WHERE kind != 'pilot' AND change != 'retracted';
+        FROM live WHERE kind != 'pilot' AND record_id IN (SELECT record_id FROM heads WHERE stands);
 
         CREATE TABLE known (place BIGINT, fate VARCHAR, precedence INTEGER);
-        INSERT INTO known SELECT place, 'record', 1 FROM raw_rows SEMI JOIN origins USING ({at}, key)
-            WHERE sort = 'view' OR key IN (SELECT record_id FROM heads WHERE stands);
+        INSERT INTO known SELECT place, 'record', 1 FROM raw_rows SEMI JOIN origins USING ({at}, key);
         INSERT INTO known SELECT place, 'reject', 2 FROM raw_rows SEMI JOIN rejected USING ({at});
         INSERT INTO known SELECT place, 'duplicate', 3 FROM raw_rows
             WHERE sort = 'run' AND key IN (SELECT record_id FROM heads WHERE stands);

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from coretally._audit.findings import Finding, Found
 from coretally._config import Settings
-from coretally._errors import BadDataError, SetupError
+from coretally._errors import BadDataError, DeniedError, SetupError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import read_range
+from coretally._kafka.generations import history_of
+from coretally._kafka.reading import position_of, read_range
 from coretally._sacct.chunks import chunk_rows
 from coretally._sacct.fields import id_column_of, job_of_step
 from coretally._sacct.framing import Framed
@@ -88,15 +89,20 @@ class SiteCheck:
 
     def _published_runs(self, start: int) -> Iterator[Observation]:
         cluster, topic = self._cluster, self._cluster.topics.raw(self._site, source_of(self._name))
-        if cluster.describe(topic) is None:
+        if (info := cluster.describe(topic)) is None:
             raise SetupError(f"there is no topic {topic}, so nothing has been published; run `coretally produce`")
         first = cluster.offset_at(topic, start - _CLOCK_MARGIN)
         if first and first == cluster.start_offsets(topic, [0])[0]:
             self.warnings.append(
                 f"Kafka has deleted the start of {topic}, so runs that were published may seem missing"
             )
+        replay = None
+        with contextlib.suppress(DeniedError):  # a site's own login cannot see what the centre has excluded
+            replay = history.live_replay if (history := history_of(cluster)) else None
         for messages in read_range(cluster, topic, {0: first}, cluster.end_offsets(topic, [0])):
             for message in messages:
+                if replay and replay.exclusion_of(info.id, position_of(message)[2]):
+                    continue
                 with contextlib.suppress(BadDataError):
                     if isinstance(body := decode_chunk(message.value() or b"").body, SacctBody):
                         yield from parse(body, self._site).observations

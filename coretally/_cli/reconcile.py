@@ -35,6 +35,7 @@ class _Report:
         self._printer = Printer(form, Finding.__struct_fields__, shown, widest=200)
         self.counts: Counter[str] = Counter()
         self.unchecked: list[str] = []
+        self.left_out = 0  # raw rows
 
     def __call__(self, findings: list["Finding"]) -> None:
         self._printer.print(findings)
@@ -49,7 +50,8 @@ class _Report:
             raise CoretallyError(f"could not check {', '.join(self.unchecked)}")
         if self.counts:
             raise typer.Exit(1)
-        say("nothing else is missing, extra or different" if repaired else "nothing is missing, extra or different")
+        but = f", but {self.left_out:,} raw rows could not be compared" * bool(self.left_out)
+        say(f"nothing {'else ' * bool(repaired)}is missing, extra or different{but}")
 
 
 def reconcile(
@@ -116,6 +118,7 @@ def _at_the_centre(
                 for name, fates in account_for_rows(usage, history, applied, report).items():
                     counted = ", ".join(f"{fates[fate]:,} {fate}" for fate in FATES if fates[fate] or fate in FATES[:5])
                     say(f"{name}: {fates.total():,} raw rows: {counted}")
+                    report.left_out += fates["waiting"]
                 continue
             try:
                 say(f"{part}: {_compare_sink(settings, usage, part, report, wait, repair)}")
@@ -166,4 +169,5 @@ def _at_a_site(settings: Settings, name: str, period: "Selection", report: _Repo
     began, ended = (datetime.fromtimestamp(seconds, UTC) for seconds in (first, end))
     say(f"sacct has {check.counts['runs']:,} runs that ended from {began:{TIME}} to {ended:{TIME}}")
     if unreadable := check.counts["unreadable"]:
-        say(f"rows that cannot be read, and so were not compared: {unreadable:,}")
+        say(f"rows of sacct that cannot be read: {unreadable:,}")
+        report.left_out += unreadable

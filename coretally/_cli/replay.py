@@ -68,12 +68,13 @@ def replay(
     require_period(since, until)
     if bool(exclude) != bool(reason.strip()) or len(reason) > _LONGEST_REASON:
         raise SetupError(f"--exclude needs a --reason of up to {_LONGEST_REASON} characters, and --reason an --exclude")
+    reason, *site = (text.encode(errors="replace").decode() for text in (reason, *(site or ())))
     settings = start(config, "replay")
     first, last = (given and int(given.timestamp()) for given in (since, until))
-    limit = Limit(tuple(sorted(set(site or ()))), first, last) if site or since or until else None  # type: ignore[arg-type]
+    limit = Limit(tuple(sorted(set(site))), first, last) if site or since or until else None  # type: ignore[arg-type]
     request = Request(settings.rules.stored(), limit, exclude or (), include or (), reason.strip())
     with connected(settings, briefly=True) as cluster, in_control(cluster, settings.state_dir) as control:
-        _warn_of_unknown_sites(cluster, site or [])
+        _warn_of_unknown_sites(cluster, site)
         begun = begin_or_resume(control, request)
         _describe(cluster, begun)
         with _crew(workers, config, "coretally replay") as crew, running(cluster, begun, crew) as stages:
@@ -219,7 +220,7 @@ def _warn_of_unknown_sites(cluster: "Cluster", sites: list[str]) -> None:
 
     known = {cluster.topics.site_and_source(raw.topic)[0] for raw in raw_extents(cluster).values()} if sites else set()
     for site in sorted(set(sites) - known):
-        say(f"{printable(site)} has no raw topic, so only pilots that a pool reports for it can match")
+        say(f"{printable(site)} has no raw topic, so only map rules apply, to the pilots that a pool reports for it")
 
 
 @contextlib.contextmanager

@@ -46,6 +46,11 @@ class History:
     def open_replay(self) -> Replay | None:
         return next((replay for replay in self.replays.values() if replay.is_open), None)
 
+    @property
+    def live_replay(self) -> Replay | None:
+        """That from which the live generation came."""
+        return self.replays.get(self.live.number)
+
     def may_write(self, number: int, *, replaying: bool) -> bool:
         replay = self.open_replay
         if replaying:

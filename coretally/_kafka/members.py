@@ -5,18 +5,23 @@ import msgspec
 from coretally._errors import SetupError
 from coretally._kafka import topics
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import read_compacted
+from coretally._kafka.reading import read_all
 from coretally._kafka.writing import AckedWriter
 from coretally.schemas._members import Member
 
 
 def members_of(cluster: Cluster) -> dict[str, Member]:
+    return {member.key: member for _, member in changes_of_members(cluster)}
+
+
+def changes_of_members(cluster: Cluster) -> list[tuple[int, Member]]:
+    """In order, each with its time in epoch seconds."""
     topic = cluster.topics.members
+    stored = [(m.timestamp()[1] // 1000, m.value()) for messages in read_all(cluster, topic) for m in messages]
     try:
-        found = [msgspec.json.decode(value, type=Member) for value in read_compacted(cluster, topic).values()]
+        return [(time, msgspec.json.decode(value, type=Member)) for time, value in stored if value is not None]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SetupError(f"cannot read {topic} ({error}); if a later release wrote it, upgrade coretally") from error
-    return {member.key: member for member in found}
 
 
 def store_member(cluster: Cluster, member: Member) -> None:

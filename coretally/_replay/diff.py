@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from coretally._kafka.accounts import Tracker, raw_extents
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
-from coretally._replay.losses import NEVER, TAINTED, WITH_RAW, put_raw
+from coretally._replay.losses import NEVER, TABLE_KEY, TAINTED, WITH_RAW, open_pilots, put_raw
 from coretally._scratch.database import Scratch
 from coretally._scratch.records import (
     CONTENT,
@@ -22,6 +22,7 @@ from coretally._scratch.records import (
 )
 from coretally.schemas._replay import Replay
 from coretally.sinks._store.report import LABELS, bounds, keys_sql, pieces_sql
+from coretally.streams._pilots.meter import OPEN, OPEN_PREFIX
 
 CHANGES = ("created", "corrected", "retracted")
 TOTALS = (*CHANGES, "core_hours_gained", "core_hours_lost", "core_hours", "gpu_hours", "cpu_hours")
@@ -86,19 +87,7 @@ class Diff:
             FROM old FULL JOIN new USING (record_id)
             WHERE coalesce(old.digest, {RETRACTED}) != coalesce(new.digest, {RETRACTED})
         """)
-        # A tainted pilot goes on from its seed, so the replay's slices of it are whole. A job's may lack rows.
-        scratch.run(f"""
-            CREATE OR REPLACE TABLE kept AS
-            SELECT record_id FROM changes WHERE tainted AND NOT pilot
-            UNION ALL
-            SELECT record_id FROM (
-                SELECT record_id, {PILOT_KEY} AS key, start_time, end_time FROM live
-                WHERE place IN (SELECT old_place FROM changes WHERE tainted AND pilot AND what = 'retracted')
-            ) AS old
-            ANTI JOIN (SELECT {PILOT_KEY} AS key, start_time, end_time FROM staged WHERE kind = 'pilot') AS new
-                ON old.key = new.key AND old.start_time < new.end_time AND new.start_time < old.end_time;
-            DELETE FROM changes WHERE record_id IN (SELECT record_id FROM kept)
-        """)
+        _leave_tainted_alone(scratch, cluster, replay)
         self.counts = dict.fromkeys(CHANGES, 0) | dict(scratch.run("SELECT what, count(*) FROM changes GROUP BY 1"))
         self.kept: int = scratch.one("SELECT count(*) FROM kept")
 
@@ -169,6 +158,36 @@ class Diff:
                 for table, place, absent in (("live", "old_place", "created"), ("staged", "new_place", "retracted"))
             )
             yield [change for key in sorted(old | new) for change in _changes(key, old.get(key), new.get(key))]
+
+
+def _leave_tainted_alone(scratch: Scratch, cluster: Cluster, replay: Replay) -> None:
+    """What the replay makes of a seed is whole, and stands. A run or task that it has made afresh may lack rows.
+
+    A slice that the replay lacks is retracted only if the replay bills its time, or holds it in an open pilot.
+    """
+    entries = open_pilots(cluster, replay.number, replay.losses) if replay.losses else {}
+    held = [
+        (key.removeprefix(OPEN_PREFIX).decode(), OPEN.unpack(value).start)
+        for key, (_, value) in entries.items()
+        if key.startswith(OPEN_PREFIX)
+    ]
+    scratch.put("held", "key VARCHAR, began BIGINT", held)
+    scratch.run(f"""
+        CREATE OR REPLACE TABLE kept AS
+        SELECT record_id FROM changes WHERE NOT pilot AND record_id IN (
+            SELECT record_id FROM live WHERE {TABLE_KEY} IN (SELECT {TABLE_KEY} FROM live {WITH_RAW} WHERE {TAINTED})
+        ) AND (what = 'retracted' OR record_id IN (SELECT record_id FROM staged WHERE change = 'created'))
+        UNION ALL
+        SELECT record_id FROM (
+            SELECT record_id, {PILOT_KEY} AS key, epoch(start_time) AS began, epoch(end_time) AS ended FROM live
+            WHERE place IN (SELECT old_place FROM changes WHERE tainted AND pilot AND what = 'retracted')
+        ) AS old ANTI JOIN (
+            SELECT {PILOT_KEY} AS key, epoch(start_time) AS began, epoch(end_time) AS ended
+            FROM staged WHERE kind = 'pilot'
+            UNION ALL SELECT key, began, {NEVER} FROM held
+        ) AS new ON old.key = new.key AND old.began < new.ended AND new.began < old.ended;
+        DELETE FROM changes WHERE record_id IN (SELECT record_id FROM kept)
+    """)
 
 
 def _changes(record_id: str, old: str | None, new: str | None) -> list[FieldChange]:

@@ -13,8 +13,9 @@ from coretally._kafka.ledger import open_ledger
 from coretally._kafka.rules import store_rules
 from coretally._replay.cleanup import discard
 from coretally._replay.control import Control, scratch_folder
-from coretally._replay.losses import find_losses, seeds
+from coretally._replay.losses import find_losses
 from coretally._replay.polls import exclusions_after
+from coretally._replay.seeds import seeds
 from coretally._scratch.database import scratch_in
 from coretally.schemas._replay import Exclusion, Phase, Replay
 from coretally.schemas._rules import VERSION, Limit, Rules
@@ -32,17 +33,17 @@ class Request:
 def begin_or_resume(control: Control, request: Request) -> Replay:
     open_ledger(control.cluster)
     history = control.history()
-    kept = history.replays[live].exclusions if (live := history.live.number) in history.replays else ()
+    kept = history.live_replay.exclusions if history.live_replay else ()
     exclusions = exclusions_after(control.cluster, kept, request.exclude, request.include, request.reason)
-    replay = history.open_replay
-    if replay is None or replay.phase is Phase.STARTING:
-        if replay:  # a part of its seeds may be out of date
-            discard(control, None)
-        return _begin(control, history, request, exclusions)
+    asked = request.limit or request.exclude or request.include
+    if (replay := history.open_replay) is None:
+        return _begin(control, history, request.rules, request.limit, exclusions)
+    if replay.phase is Phase.STARTING:  # a part of its seeds may be out of date, so it begins anew
+        terms = (request.limit, exclusions) if asked else (replay.limit, replay.exclusions)
+        return _begin(control, history, request.rules, *terms)
     if replay.is_taking_over:
         raise SetupError(f"generation {replay.number} is being promoted; finish that with `coretally replay promote`")
     require_same_rules(history, replay, request.rules)
-    asked = request.limit or request.exclude or request.include
     if asked and (request.limit, _ranges(exclusions)) != (replay.limit, _ranges(replay.exclusions)):
         raise SetupError(
             f"generation {replay.number} is being replayed with another limit or other exclusions. Go on with it "
@@ -69,17 +70,24 @@ def _ranges(exclusions: Sequence[Exclusion]) -> set[tuple[str, int, int]]:
     return {(exclusion.topic_id, exclusion.first, exclusion.last) for exclusion in exclusions}
 
 
-def _begin(control: Control, history: History, request: Request, exclusions: tuple[Exclusion, ...]) -> Replay:
+def _begin(
+    control: Control, history: History, rules: Rules, limit: Limit | None, exclusions: tuple[Exclusion, ...]
+) -> Replay:
     """It is stored before its topics are made, so that `discard` knows of them."""
-    cluster, live, digest = control.cluster, history.live, request.rules.digest()
+    cluster, live, digest = control.cluster, history.live, rules.digest()
     number, extents = max(history.generations) + 1, raw_extents(cluster)
-    store_rules(cluster, request.rules)
+    store_rules(cluster, rules)
     replay = Replay(
         number=number, base=live.number, phase=Phase.STARTING, began=datetime.now(UTC).replace(microsecond=0),
-        limit=request.limit, rules=digest, exclusions=exclusions, losses=find_losses(cluster, history, extents),
+        limit=limit, rules=digest, exclusions=exclusions, losses=find_losses(cluster, history, extents),
     )  # fmt: skip
     generation = Generation(format=1, number=number, partitions=live.partitions, rules=RulesInForce(VERSION, digest))
-    control.commit([control.entry(generation), control.entry(replay)])
+    entries = [control.entry(generation), control.entry(replay)]
+    if unbegun := history.open_replay:
+        entries.append(control.entry(replace(unbegun, phase=Phase.DISCARDED, ended=replay.began)))
+    control.commit(entries)
+    if unbegun:
+        discard(control, unbegun.number)
     names = cluster.topics
     for topic, shape in (
         names.internal(number, live.partitions) | names.outputs(number).shapes(live.partitions)

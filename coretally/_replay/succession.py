@@ -8,10 +8,9 @@ from coretally._scratch.database import Scratch
 from coretally._scratch.records import PILOT_KEY, TIME
 from coretally.schemas._envelope import MESSAGE_LIMIT_BYTES
 from coretally.streams._pilots.meter import pool_key
-from coretally.streams._pilots.succession import FORMER, Former, former_key
 from coretally.streams._routing import partition_of_slot
+from coretally.streams._succession import FORMER, SAME_RUN_SECONDS, Former, former_key
 
-_SAME_RUN_SECONDS = 2 * 86400  # a wrong time zone gives a run another id. Job numbers take longer to come round
 _COLUMNS = f"record_id, kind, reporter, source, job_id, start_time, end_time, origin, {TIME} AS time"
 _SAME_NAME = "old.reporter = new.reporter AND old.source = new.source AND old.job_id = new.job_id"
 
@@ -40,7 +39,7 @@ def find_succession(scratch: Scratch, number: int) -> None:
             WHERE new.kind = 'pilot' AND old.start_time < new.end_time AND new.start_time < old.end_time
             UNION
             SELECT new.record_id, old.record_id FROM new JOIN former AS old ON {_SAME_NAME}
-            WHERE new.kind != 'pilot' AND what = 'created' AND abs(old.time - new.time) <= {_SAME_RUN_SECONDS}
+            WHERE new.kind != 'pilot' AND what = 'created' AND abs(old.time - new.time) <= {SAME_RUN_SECONDS}
             UNION
             SELECT new.record_id, old.record_id FROM new JOIN former AS old ON old.origin = new.origin
             WHERE new.kind = 'job' AND what = 'created'
@@ -53,21 +52,29 @@ def find_succession(scratch: Scratch, number: int) -> None:
 
 
 def former_notes(scratch: Scratch, generation: Generation, changelog: str) -> Iterator[list[Outgoing]]:
-    """For time that was billed, and that the replay still holds in an open pilot: its slices will name these."""
+    """For records that are still to come: slices of time that an open pilot holds, and runs that are imported again."""
     query = f"""
-        SELECT reporter, source, job_id,
-            list((record_id, epoch(start_time)::BIGINT, epoch(end_time)::BIGINT) ORDER BY end_time, record_id)
-        FROM (SELECT *, {PILOT_KEY} AS key FROM former WHERE kind = 'pilot')
-        LEFT JOIN (SELECT {PILOT_KEY} AS key, max(end_time) AS billed FROM staged WHERE kind = 'pilot' GROUP BY 1)
-            USING (key)
-        WHERE billed IS NULL OR end_time > billed GROUP BY ALL
+        SELECT reporter, source, job_id, kind, list((record_id, began::BIGINT, ended::BIGINT) ORDER BY ended, record_id)
+        FROM (
+            SELECT old.*, epoch(start_time) AS began, epoch(end_time) AS ended
+            FROM (SELECT *, {PILOT_KEY} AS key FROM former WHERE kind = 'pilot') AS old
+            LEFT JOIN (SELECT {PILOT_KEY} AS key, max(end_time) AS billed FROM staged WHERE kind = 'pilot' GROUP BY 1)
+                USING (key)
+            WHERE billed IS NULL OR end_time > billed
+            UNION ALL BY NAME
+            SELECT old.*, time - {SAME_RUN_SECONDS} AS began, time + {SAME_RUN_SECONDS} AS ended
+            FROM (SELECT * FROM former WHERE kind = 'job' AND time IS NOT NULL) AS old
+            ANTI JOIN (SELECT reporter, source, job_id, {TIME} AS time FROM staged) AS new
+                ON {_SAME_NAME} AND abs(old.time - new.time) <= {SAME_RUN_SECONDS}
+        ) GROUP BY ALL
     """
     for rows in scratch.batches(query):
         notes = []
-        for reporter, source, slot, found in rows:
-            pool, slices = pool_key(reporter, source), [Former(*piece) for piece in dict.fromkeys(found)]
-            while len(value := FORMER.pack(slices)) > MESSAGE_LIMIT_BYTES:
-                slices = slices[len(slices) // 2 :]
-            partition = partition_of_slot(pool, slot, generation.partitions)
-            notes.append(Outgoing(changelog, value, former_key(pool, slot), partition))
+        for reporter, source, name, kind, found in rows:
+            formers = [Former(*former) for former in dict.fromkeys(found)]
+            while len(value := FORMER.pack(formers)) > MESSAGE_LIMIT_BYTES:
+                formers = formers[len(formers) // 2 :]
+            slot = [partition_of_slot(pool_key(reporter, source), name, generation.partitions)]
+            partitions = slot if kind == "pilot" else range(generation.partitions)  # a run's follows from its new id
+            notes += [Outgoing(changelog, value, former_key(reporter, source, name), number) for number in partitions]
         yield notes

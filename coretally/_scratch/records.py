@@ -1,5 +1,6 @@
 """Usage records as a table with the store's columns, and the way back from its rows."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -58,7 +59,10 @@ def follow_records(scratch: Scratch, cluster: Cluster, topic: str, table: str) -
 
 
 def row_of(text: str) -> Row:
-    row: Row = msgspec.json.decode(text)
+    try:
+        row: Row = msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        row = json.loads(text)  # slower, but it takes NaN and Infinity
     row["attributes"] = {pair["key"]: pair["value"] for pair in row["attributes"] if pair}
     return row
 

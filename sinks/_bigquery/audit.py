@@ -50,6 +50,9 @@ class BigQueryCopy:
             for row in self._tables.query(f"SELECT * FROM `{self._tables.name}` WHERE {where}", ids, patient=True):
                 out.write(msgspec.json.encode(dict(row)) + b"\n")
 
+    def shows_its_rows(self) -> bool:
+        return self._tables.is_current_right()
+
     def add(self, messages: list[Message]) -> list[Message]:
         reader = UsageReader(self._cluster, None, self._usage.id)
         with contextlib.closing(WriteStream(self._clients, self._tables.path, threading.Event())) as stream:

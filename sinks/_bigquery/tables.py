@@ -68,6 +68,11 @@ class Tables:
                 raise SetupError(f"there is no table {self.name}; `coretally sink bigquery` makes and fills it")
         return self._mark(self._ours(table))
 
+    def is_current_right(self) -> bool:
+        with rest_errors(f"look at {self._dataset}"):
+            view = self._get(f"{self._dataset}.{CURRENT}")
+        return view is not None and view.view_query == current_records_sql(f"`{self.name}`")
+
     def _mark(self, table: bigquery.Table) -> str:
         return f"{self.name}@{table.created.timestamp() if table.created else 0:.3f}"
 

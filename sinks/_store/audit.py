@@ -8,6 +8,7 @@ import duckdb
 from confluent_kafka import Message
 
 from coretally._errors import CoretallyError
+from coretally.schemas._columns import current_records_sql
 from coretally.sinks._copy import Selection
 from coretally.sinks._reading import UsageReader
 from coretally.sinks._store import database
@@ -41,6 +42,13 @@ class StoreCopy:
                 "(FORMAT json, TIMESTAMPFORMAT '%Y-%m-%dT%H:%M:%S.%fZ')",
                 {"file": str(file), **ids},
             )
+
+    def shows_its_rows(self) -> bool:
+        with self._errors(), database.reading(self._path) as db:
+            db.execute(f"CREATE TEMP VIEW expected AS {current_records_sql('usage_versions')}")
+            query = "SELECT sql FROM duckdb_views() WHERE view_name IN ('expected', 'usage_current')"
+            bodies = [sql.partition(" AS ")[2] for (sql,) in db.execute(query).fetchall()]
+            return len(bodies) == 2 and bodies[0] == bodies[1]
 
     def add(self, messages: list[Message]) -> list[Message]:
         with self._errors(), database.writing(self._path) as db:

@@ -9,7 +9,7 @@ from coretally.schemas._usage import Origin
 from coretally.streams._drivers.work import Work
 from coretally.streams._pilots.lifetime import Pilot, record_of, unit_of
 from coretally.streams._pilots.meter import PoolMeter, pool_key
-from coretally.streams._pilots.succession import former_key, superseded_by
+from coretally.streams._succession import former_key, superseded_by
 
 
 def drive(work: Work[Any]) -> Counts:
@@ -20,7 +20,9 @@ def drive(work: Work[Any]) -> Counts:
     def emit(key: str, piece: Pilot, partial: bool) -> None:
         line = piece.line if piece.last_offset == batch.offset else 0  # or the poll ended it by not listing it
         origin = Origin(batch.topic, batch.topic_id, piece.first_offset, batch.offset, line)
-        former = work.table.get(former_key(pool, piece.slot.name)) if work.generation > 1 else None
+        former = (
+            work.table.get(former_key(batch.reporter, batch.source, piece.slot.name)) if work.generation > 1 else None
+        )
         try:
             record = record_of(key, piece, work.generation, batch.reporter, batch.source, origin, partial=partial)
             if former:

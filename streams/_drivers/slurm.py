@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from coretally.schemas._accounts import Counts
 from coretally.schemas._envelope import Envelope
 from coretally.streams._drivers.work import Work
 from coretally.streams._slurm.lifecycle import FINISHED, unit_of
 from coretally.streams._slurm.meter import Billed, Verdict, observe, record_of
+from coretally.streams._succession import former_key, superseded_by
 
 _BILLED = Envelope("the state of a Slurm run", b"S", 1, Billed)
 _QUEUED_LABEL = b"Q"
@@ -26,14 +29,16 @@ def _bill(work: Work[Any]) -> Counts:
     for seen in work.batch.runs:
         key = seen.key.encode()
         stored = table.get(key)  # outside the `try`: a failing store must stop the worker
+        former = table.get(former_key(reporter, source, seen.run.job_id)) if work.generation > 1 else None
         try:
             before = None if stored is None or stored.startswith(_QUEUED_LABEL) else _BILLED.unpack(stored)
             verdict, after = observe(before, seen.run)
             value = None if after is before else _BILLED.pack(after)
             if verdict is Verdict.CREATED or verdict is Verdict.CORRECTED:
-                record = work.finish(
-                    record_of(seen.key, after, work.generation, reporter, source, work.origin(seen.line))
-                )
+                made = record_of(seen.key, after, work.generation, reporter, source, work.origin(seen.line))
+                if former and (end := after.run.end):
+                    made = replace(made, supersedes=superseded_by(seen.key, end, end, former))
+                record = work.finish(made)
                 if work.wants_units:
                     sequence, news = FINISHED + after.revision, not before or before.run.state != after.run.state
                     out.units.append(unit_of(seen.key, after.run, reporter, source, sequence, None, news=news))

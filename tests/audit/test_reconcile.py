@@ -1,5 +1,7 @@
 """`reconcile` at the centre: sinks that have been tampered with, and raw rows."""
 
+import re
+
 import pytest
 
 from coretally.schemas._usage import Origin
@@ -36,7 +38,7 @@ class Sink:
 
     def execute(self, sql):
         if self._bigquery:
-            self._bigquery.query(sql.replace("usage_versions", "`$.usage_versions`"))
+            self._bigquery.query(re.sub(r"usage_\w+", r"`$.\g<0>`", sql).replace("FLOAT8", "FLOAT64"))
         else:
             with database.writing(self._deployment.settings.store_path) as db:
                 db.execute(sql)
@@ -64,7 +66,9 @@ def test_a_row_that_is_deleted_added_or_altered_is_named(sink, deployment, cli):
     sink.execute("DELETE FROM usage_versions WHERE job_id IN ('2', '20') OR revision = 2")
     sink.execute("INSERT INTO usage_versions SELECT * FROM usage_versions WHERE job_id = '3'")
     sink.execute("UPDATE usage_versions SET core_seconds = 7201, vo = 'cms' WHERE job_id = '4'")
-    sink.execute("UPDATE usage_versions SET end_time = TIMESTAMP '2026-03-01 00:00:00' WHERE job_id = '5'")
+    sink.execute(
+        "UPDATE usage_versions SET cpu_seconds = CAST('inf' AS FLOAT8), end_time = TIMESTAMP '2026-03-01 00:00:00' WHERE job_id = '5'"
+    )
     sink.execute("UPDATE usage_versions SET end_time = TIMESTAMP '2026-01-05 00:00:00' WHERE job_id = '21'")
     sink.execute("UPDATE usage_versions SET record_id = 'uni:slurm:hpc:forged:1' WHERE job_id = '6'")
     deployment.publish(record(9))
@@ -88,6 +92,8 @@ def test_a_row_that_is_deleted_added_or_altered_is_named(sink, deployment, cli):
         deployment.publish(record(10))  # the running sink follows
         everything = cli("reconcile", "--only", sink.name)
         assert (everything.status, f"{sink.name}: 13 rows" in everything.err) == (0, True), everything.out
+    sink.execute("DROP VIEW usage_current")
+    assert ["usage_current" in row["detail"] for row in reconcile().rows] == [True]
 
 
 def test_a_sink_that_cannot_be_read_is_no_success(deployment, cli):
@@ -123,8 +129,13 @@ def test_what_gratia_acknowledged(deployment, cli):
             )
             changed = [("different", "3", "2.1", False), ("extra", "4", "2.0", False), ("missing", "7", "2.1", False)]
             assert named(reconcile("--repair")) == changed
-        deployment.publish(record(8))
-        assert named(reconcile("--wait", 0)) == [*changed, ("missing", "8", "1.1", False)]
+            gratia.refuses = lambda document: True
+            deployment.publish(record(10), record(11), record(10, revision=2, change="corrected", cores=1))
+            assert len(named(reconcile())) == 5
+        gratia.refuses = None  # what was frozen for those two is no longer right, so it must not be posted
+        deployment.publish(record(8), record(11, generation=2, revision=0, change="retracted"))
+        unsent = [("missing", "10", "1.2", False), ("missing", "11", "2.0", False), ("missing", "8", "1.1", False)]
+        assert named(reconcile("--wait", 0, "--repair")) == sorted(changed + unsent)
         assert sorted(document["LocalJobId"] for document in gratia.published) == list("12345")
 
 
@@ -145,7 +156,7 @@ def test_every_raw_row_is_accounted_for(deployment, cli):
         "uni/hpc: 8 raw rows: 2 record, 1 step, 1 duplicate, 1 non-final, 1 reject, 2 waiting",
         "uni/pool: 6 raw rows: 1 record, 3 step, 1 duplicate, 1 non-final, 0 reject",
         "uni/tes: 1 raw rows: 1 record, 0 step, 0 duplicate, 0 non-final, 0 reject",
-        "nothing is missing, extra or different",
+        "nothing is missing, extra or different, but 2 raw rows could not be compared",
     ]
     whole = books.run("reconcile", "--only", "raw").err
     assert "uni/hpc: 10 raw rows: 3 record, 1 step, 1 duplicate, 1 non-final, 2 reject" in whole

@@ -146,7 +146,12 @@ def test_lost_raw_data_retracts_nothing_and_bills_nothing_twice(books, deploymen
     books.feed("old", chunk(hour(3, Cluster="old"), cluster="old"))
     books.feed("pool", *poll(1, "gone", "cut", "long"), *poll(3, "cut", "long"), *poll(25, "cut", "long"))
     books.feed("pool", *poll(49, "cut"), *poll(73, "cut"))
+    began = [task("RUNNING", log(10), id=name) for name in "ab"]  # which gives the attempts their ids
+    books.feed(
+        "tes", tes_poll(20, *began), tes_poll(5000, task("COMPLETE", log(5, 4000)), task("RUNNING", log(5), id="b"))
+    )
     books.settle()
+    books.expire("tes", 1)
     books.expire("hpc", 1)
     books.expire("pool", 3)
     deployment.delete_topic(deployment.topics.raw("uni", "old"))
@@ -154,7 +159,10 @@ def test_lost_raw_data_retracts_nothing_and_bills_nothing_twice(books, deploymen
     deployment.configure(rules={"map": [{"vo": "cms"}]})
     said = books.run("replay").err
     assert "uni/hpc: raw offsets 0 to 0 are gone" in said and "uni/old: a raw topic has been deleted" in said
+    books.feed("tes", tes_poll(6000, task("COMPLETE", log(5, 5005), id="b")))
+    books.settle()
     assert "0 created, 1 corrected, 0 retracted" in books.run("replay", "promote").err
+    books.feed("hpc", chunk(hour(1, State="REQUEUED", End=T0 + 9 * DAY, ElapsedRaw=9 * DAY)))  # Slurm's rewrite
     books.feed("pool", *poll(80, "cut", "long"), *poll(200))
     books.settle()
     rows = books.current()
@@ -162,24 +170,48 @@ def test_lost_raw_data_retracts_nothing_and_bills_nothing_twice(books, deploymen
         row["job_id"]: (row["vo"], row["attributes"].get("max_task_rss_bytes")) for row in rows if row["kind"] == "job"
     }
     assert jobs == {"1": (None, "5"), "2": ("cms", None), "3": (None, None)}
+    assert sorted(row["core_seconds"] for row in rows if row["kind"] != "pilot") == [HOUR, HOUR, HOUR, 7990, 10_000]
     hours = {"cut": (0, 24, 48, 72, 80), "gone": (0, 1), "long": (0, 24, 25, 49, 73, 80)}
     assert spans(row for row in rows if row["kind"] == "pilot") == [
         (f"slot1@{name}", a * HOUR, b * HOUR) for name, cuts in hours.items() for a, b in pairwise(cuts)
     ]
 
 
+def test_slices_cut_after_a_loss_give_way_and_a_run_imported_again_supersedes(books, deployment):
+    deployment.configure(rules={"pilots": {"split_after": "10h"}})
+    books.feed("pool", *live_poll(HOUR, pilot(heard=HOUR)))
+    books.feed("hpc", chunk(hour(1, start=5 * HOUR)))  # in the wrong time zone
+    books.settle()
+    books.expire("pool", 1)
+    deployment.configure(rules={"pilots": {"split_after": "48h"}})
+    assert books.run_until_killed("after 1", "replay", "--exclude", "uni/hpc:0", "--reason", "wrong zone \udcff")
+    assert books.states() == ["live", "starting"] and "has not begun" in books.run("replay", "diff", status=2).err
+    assert "uni/hpc:0-0: wrong zone ?" in books.run("replay").err
+    books.feed("pool", *live_poll(25 * HOUR, pilot(heard=25 * HOUR)))
+    books.settle()
+    books.run("replay", "promote")
+    books.feed("pool", *live_poll(9 * DAY, []))
+    books.feed("hpc", chunk(hour(1), hour(1, start=30 * DAY)))
+    books.settle()
+    rows = books.current()
+    assert spans(row for row in rows if row["kind"] == "pilot") == [("slot1@p1", 0, 25 * HOUR)]
+    assert {row["start_time"][:10]: row["supersedes"] for row in rows if row["kind"] == "job"} == {
+        "2026-01-01": [f"uni:slurm:hpc:1:{T0 + 5 * HOUR}"],
+        "2026-01-31": [],
+    }
+
+
 def test_rejects_that_can_now_be_read_become_records(books, deployment):
-    """A pool's pilots are refused until it is allowed to report for their site."""
-    store_member(deployment.cluster, Member(role="site", name="uni", sources=("pool",)))
-    books.feed("pool", *live_poll(HOUR, pilot(heard=HOUR)), *live_poll(DAY, []))
+    """A pool is allowed to report for one site, and no longer for another, which keeps its history."""
+    store_member(deployment.cluster, Member(role="site", name="uni", sources=("pool",), reports_for=("GONE",)))
+    pilots = pilot(heard=HOUR) + pilot("p2", heard=HOUR, GLIDEIN_ResourceName="GONE")
+    books.feed("pool", *live_poll(HOUR, pilots), *live_poll(DAY, []))
     books.feed("tes", tes_poll(5000, task("COMPLETE", log(5, 4000), tags={"run": "r", "workflow_id": "w"})))
     books.settle()
     assert (len(deployment.rejects()), list(books.workflows())) == (1, ["uni:tes:w"])
 
     store_member(deployment.cluster, Member(role="site", name="uni", sources=("pool",), reports_for=("SITE_A",)))
     deployment.configure(rules={"workflows": [{"tag": "run"}]})
-    assert books.run_until_killed("after 1", "replay")
-    assert books.states() == ["live", "starting"] and "has not begun" in books.run("replay", "diff", status=2).err
     replaying = deployment.start("replay")
     books.wait(lambda: books.states()[-1] == "replaying", "the replay to begin")
     assert "another `coretally replay` command" in books.run("replay", "promote", status=1).err
@@ -187,9 +219,10 @@ def test_rejects_that_can_now_be_read_become_records(books, deployment):
     replaying.wait()
     books.run("replay")
     books.run("replay", "promote")
-    assert [(row["change"], row["core_seconds"]) for row in books.current() if row["kind"] == "pilot"] == [
-        ("created", 8 * HOUR)
-    ]
+    billed = sorted(
+        (row["site"], row["generation"], row["core_seconds"]) for row in books.current() if row["kind"] == "pilot"
+    )
+    assert billed == [("GONE", 1, 8 * HOUR), ("SITE_A", 2, 8 * HOUR)]
     assert books.run("rejects").out == ""
     scratch = books.from_scratch()
     assert content(books.current()) == books.expected()

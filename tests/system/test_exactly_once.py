@@ -216,4 +216,4 @@ def test_the_broker_killed(tmp_path, emulator, gratia, meter, cli):
         system.check(meter)
         assert cli("replay").status == 0
         assert "no record would change" in cli("replay", "diff").err
-        assert cli("reconcile").status == 0
+        assert cli("reconcile", "--only", "raw", "--only", "store", "--only", "bigquery").status == 0

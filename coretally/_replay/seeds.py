@@ -1,0 +1,115 @@
+"""The first entries of a replay's table: what the live one knows of each tainted pilot, run and task.
+
+The replay then takes their remaining raw rows for repeats, and goes on where the live generation was.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars
+from confluent_kafka import Message
+
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import Generation
+from coretally._kafka.reading import position_of
+from coretally._replay.control import Outgoing
+from coretally._replay.losses import NEVER, TABLE_KEY, TAINTED, WITH_RAW, open_pilots, put_raw, whole_from
+from coretally._scratch.database import Scratch
+from coretally._scratch.records import PILOT_KEY, RANK, follow_records, json_sql, record_of
+from coretally.schemas._replay import Loss
+from coretally.sinks._store.frames import Frame
+from coretally.streams._drivers.tracked import DUE_PREFIX
+from coretally.streams._pilots.meter import OLD_PROBE_PREFIX, OPEN, OPEN_PREFIX, STUB, pool_key
+from coretally.streams._pilots.succession import pilot_key, stub_after
+from coretally.streams._routing import partition_of_slot
+
+_AT_ONCE = 5000
+_Entry = tuple[bytes, bytes, int]  # a value, its key and their partition
+
+
+def seeds(
+    cluster: Cluster, scratch: Scratch, live: Generation, number: int, losses: Sequence[Loss], ids: Sequence[str]
+) -> Iterator[list[Outgoing]]:
+    """The table is read before `usage`, so that what is billed meanwhile is in one of the two."""
+    pilots = _tainted_pilots(cluster, live, losses)
+    _copy_table(cluster, scratch, live, losses)
+    follow_records(scratch, cluster, cluster.topics.usage, "live")
+    put_raw(scratch, losses, dict.fromkeys(ids, NEVER))
+    changelog = cluster.topics.of_generation(number, "changelog")
+    for batches in (_in_batches(pilots), _stubs(scratch, live, pilots), _runs_and_tasks(scratch)):
+        for entries in batches:
+            yield [Outgoing(changelog, *entry) for entry in entries]
+
+
+def _tainted_pilots(cluster: Cluster, live: Generation, losses: Sequence[Loss]) -> dict[bytes, tuple[int, bytes]]:
+    """Those that are open, and whose unbilled time is tainted."""
+    times, starts = whole_from(losses), {loss.topic: loss.before for loss in losses if loss.before}
+    topics = {OPEN_PREFIX + pool_key(*cluster.topics.site_and_source(topic)).encode(): topic for topic in times}
+
+    def is_tainted(key: bytes, value: bytes) -> bool:
+        if key.startswith(OLD_PROBE_PREFIX):
+            return True
+        pilot, topic = OPEN.unpack(value), next(topic for start, topic in topics.items() if key.startswith(start))
+        return pilot.start < times[topic] or pilot.first_offset < starts.get(topic, 0)
+
+    return {key: entry for key, entry in open_pilots(cluster, live.number, losses).items() if is_tainted(key, entry[1])}
+
+
+def _in_batches(pilots: Mapping[bytes, tuple[int, bytes]]) -> Iterator[list[_Entry]]:
+    entries = [(value, key, partition) for key, (partition, value) in pilots.items()]
+    return (entries[start : start + _AT_ONCE] for start in range(0, len(entries), _AT_ONCE))
+
+
+def _stubs(scratch: Scratch, live: Generation, copied: Mapping[bytes, object]) -> Iterator[list[_Entry]]:
+    """Any other pilot goes on after its last tainted slice."""
+    query = f"""
+        WITH heads AS (
+            SELECT record_id, arg_max(place, {RANK}) AS place, arg_max(end_time, {RANK}) AS ended
+            FROM live {WITH_RAW} WHERE kind = 'pilot'
+            GROUP BY 1 HAVING bool_or({TAINTED}) AND arg_max(change, {RANK}) != 'retracted'
+        )
+        SELECT {json_sql("live")} FROM live
+        WHERE place IN (SELECT arg_max(place, ended) FROM heads GROUP BY {PILOT_KEY})
+    """
+    for rows in scratch.batches(query, _AT_ONCE):
+        yield [
+            (
+                STUB.pack(stub_after(record)),
+                pilot_key(record).encode(),
+                partition_of_slot(pool_key(record.reporter, record.source), record.job_id, live.partitions),
+            )
+            for record in (record_of(text) for (text,) in rows)
+            if OPEN_PREFIX + pilot_key(record).encode() not in copied
+        ]
+
+
+def _copy_table(cluster: Cluster, scratch: Scratch, live: Generation, losses: Sequence[Loss]) -> None:
+    sources = {cluster.topics.site_and_source(loss.topic) for loss in losses}
+    tasks = [f"{site}:{kind}:{source}:".encode() for site, source in sources for kind in ("tes", "digits")]
+    prefixes = (*tasks, *(DUE_PREFIX + start for start in tasks), *(f"{site}:slurm:".encode() for site, _ in sources))
+    schema = {"key": polars.Binary, "value": polars.Binary, "number": polars.Int64, "position": polars.Int64}
+
+    def take(messages: list[Message], _: str) -> None:
+        if rows := [
+            (key, m.value(), *position_of(m)[1:]) for m in messages if (key := m.key() or b"").startswith(prefixes)
+        ]:
+            scratch.add("state", Frame(polars.DataFrame(rows, schema, orient="row")))
+
+    topic = cluster.topics.of_generation(live.number, "changelog")
+    scratch.follow(cluster, topic, "state", "key BLOB, value BLOB, number BIGINT, position BIGINT", take)
+
+
+def _runs_and_tasks(scratch: Scratch) -> Iterator[list[_Entry]]:
+    """Also each task that has no record yet, since its ids will come from its first view, which may be lost."""
+    query = f"""
+        WITH billed AS (
+            SELECT {TABLE_KEY} AS name, bool_or({TAINTED}) AS tainted FROM live {WITH_RAW} WHERE kind != 'pilot' GROUP BY 1
+        ), latest AS (
+            SELECT regexp_replace(decode(key), '^{DUE_PREFIX.decode()}', '') AS name, arg_max(place, position) AS place
+            FROM state GROUP BY key
+        )
+        SELECT value, key, number FROM state WHERE value IS NOT NULL AND place IN (
+            SELECT place FROM latest LEFT JOIN billed USING (name)
+            WHERE coalesce(tainted, split_part(name, ':', 2) != 'slurm')
+        )
+    """
+    return scratch.batches(query, _AT_ONCE)
