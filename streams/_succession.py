@@ -1,4 +1,4 @@
-"""What a generation is told of the slices and runs that earlier ones billed. A promotion writes these into its table."""
+"""What a generation is told of the slices and runs that earlier ones billed. A promotion puts it in the table."""
 
 from msgspec import Struct
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -48,6 +47,12 @@ def is_refused_login(error: KafkaError) -> bool:
     return error.code() == KafkaError._AUTHENTICATION and "invalid credentials" in error.str()
 
 
+def _immortal(client: T) -> T:
+    """Never destroyed, not even at exit: after a broker restart, librdkafka can wait for ever to do that."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+    return client
+
+
 class Cluster:
     def __init__(self, settings: KafkaSettings, address: str) -> None:
         self.settings, self.address = settings, address
@@ -55,6 +60,7 @@ class Cluster:
         self.servers = [server.strip() for server in address.split(",")]
         self.protocol = ("SASL_" if settings.username else "") + ("SSL" if settings.tls else "PLAINTEXT")
         self._last_error: KafkaError | None = None
+        self._onlookers: dict[tuple[str, bool], Consumer] = {}
         self._common: dict[str, Any] = {
             "bootstrap.servers": address,
             "client.id": "coretally",
@@ -102,7 +108,7 @@ class Cluster:
         )
 
     def cause_of(self, error: Exception) -> str:
-        return self.explain(error) if isinstance(error, KafkaException) else str(error)
+        return self.explain(error) if isinstance(error, KafkaException | KafkaError) else str(error)
 
     def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
         return Producer(
@@ -142,10 +148,7 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        """Never destroyed, not even at exit: after a broker restart, librdkafka can wait for ever to do that."""
-        admin = AdminClient(self._common)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(admin))
-        return admin
+        return _immortal(AdminClient(self._common))
 
     def topic_names(self) -> list[str]:
         """Also the test of whether the cluster can be reached."""
@@ -267,12 +270,20 @@ class Cluster:
     def group_offsets(
         self, group: str, topic: str, partitions: Iterable[int], *, stable: bool = False
     ) -> dict[int, int]:
-        """Those that the group has committed. With `stable`, once no transaction is about to change them."""
-        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
-        [reply] = self.admin.list_consumer_group_offsets(
-            [asked], require_stable=stable, request_timeout=REQUEST_SECONDS
-        ).values()
-        return {at.partition: at.offset for at in reply.result().topic_partitions if at.offset >= 0}
+        """Those that the group has committed. With `stable`, once no transaction is about to change them.
+
+        A consumer that never joins asks for them. While a group has no coordinator, as after a broker's start, the
+        admin client's call can crash the process, or time out from then on.
+        """
+        if (group, stable) not in self._onlookers:
+            level = "read_committed" if stable else "read_uncommitted"
+            self._onlookers[group, stable] = _immortal(self.consumer(group, {"isolation.level": level}))
+        onlooker = self._onlookers[group, stable]
+        onlooker.poll(0)
+        found = onlooker.committed([TopicPartition(topic, number) for number in partitions], REQUEST_SECONDS)
+        if errors := [at.error for at in found if at.error]:
+            raise KafkaException(errors[0])
+        return {at.partition: at.offset for at in found if at.offset >= 0}
 
     def _offsets(self, topic: str, partitions: Iterable[int], spec: Any, level: IsolationLevel) -> dict[int, int]:
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}

@@ -102,7 +102,8 @@ def _runs_and_tasks(scratch: Scratch) -> Iterator[list[_Entry]]:
     """Also each task that has no record yet, since its ids will come from its first view, which may be lost."""
     query = f"""
         WITH billed AS (
-            SELECT {TABLE_KEY} AS name, bool_or({TAINTED}) AS tainted FROM live {WITH_RAW} WHERE kind != 'pilot' GROUP BY 1
+            SELECT {TABLE_KEY} AS name, bool_or({TAINTED}) AS tainted
+            FROM live {WITH_RAW} WHERE kind != 'pilot' GROUP BY 1
         ), latest AS (
             SELECT regexp_replace(decode(key), '^{DUE_PREFIX.decode()}', '') AS name, arg_max(place, position) AS place
             FROM state GROUP BY key

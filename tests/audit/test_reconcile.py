@@ -66,9 +66,8 @@ def test_a_row_that_is_deleted_added_or_altered_is_named(sink, deployment, cli):
     sink.execute("DELETE FROM usage_versions WHERE job_id IN ('2', '20') OR revision = 2")
     sink.execute("INSERT INTO usage_versions SELECT * FROM usage_versions WHERE job_id = '3'")
     sink.execute("UPDATE usage_versions SET core_seconds = 7201, vo = 'cms' WHERE job_id = '4'")
-    sink.execute(
-        "UPDATE usage_versions SET cpu_seconds = CAST('inf' AS FLOAT8), end_time = TIMESTAMP '2026-03-01 00:00:00' WHERE job_id = '5'"
-    )
+    sink.execute("UPDATE usage_versions SET cpu_seconds = CAST('inf' AS FLOAT8) WHERE job_id = '5'")
+    sink.execute("UPDATE usage_versions SET end_time = TIMESTAMP '2026-03-01 00:00:00' WHERE job_id = '5'")
     sink.execute("UPDATE usage_versions SET end_time = TIMESTAMP '2026-01-05 00:00:00' WHERE job_id = '21'")
     sink.execute("UPDATE usage_versions SET record_id = 'uni:slurm:hpc:forged:1' WHERE job_id = '6'")
     deployment.publish(record(9))

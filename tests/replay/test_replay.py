@@ -161,7 +161,7 @@ def test_lost_raw_data_retracts_nothing_and_bills_nothing_twice(books, deploymen
     assert "uni/hpc: raw offsets 0 to 0 are gone" in said and "uni/old: a raw topic has been deleted" in said
     books.feed("tes", tes_poll(6000, task("COMPLETE", log(5, 5005), id="b")))
     books.settle()
-    assert "0 created, 1 corrected, 0 retracted" in books.run("replay", "promote").err
+    assert "0 created, 2 corrected, 0 retracted" in books.run("replay", "promote").err  # job 2, and task b
     books.feed("hpc", chunk(hour(1, State="REQUEUED", End=T0 + 9 * DAY, ElapsedRaw=9 * DAY)))  # Slurm's rewrite
     books.feed("pool", *poll(80, "cut", "long"), *poll(200))
     books.settle()
