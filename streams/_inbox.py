@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 
 from coretally._errors import TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
-from coretally._kafka.reading import failure_of, position_of
+from coretally._kafka.reading import failure_of, position_of, subscribe
 from coretally.schemas._replay import Replay
 from coretally.streams._rounds import Round
 from coretally.streams._routing import RawTopic
@@ -80,7 +80,7 @@ class Inbox:
         self.sites: dict[str, deque[Source]] = {}  # whoever has waited longest for a turn comes first
         self._sources: dict[str, Source] = {}
         self._closed = False
-        self.consumer.subscribe([cluster.topics.raw_pattern], on_assign=self._on_assign, on_revoke=self._on_revoke)
+        subscribe(self.consumer, cluster.topics.raw_pattern, self._on_assign, self._on_revoke)
 
     def close(self) -> None:
         self._closed = True

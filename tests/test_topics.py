@@ -1,16 +1,17 @@
 """Topics' settings, and what `check` says of them."""
 
+import contextlib
 from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from coretally._errors import DeniedError, SetupError
 from coretally._kafka import topics
 from coretally._kafka.audit import faults_of
 from coretally._kafka.ledger import open_ledger
-from coretally._kafka.reading import failure_of
+from coretally._kafka.reading import failure_of, subscribe, take
 from coretally.producers._outlet import Direct
 from tests.support.waiting import wait_for
 
@@ -78,3 +79,11 @@ def test_an_offset_that_librdkafka_left_unset_is_asked_for_again(deployment):
 def test_only_a_missing_offset_is_taken_for_lost_data(text, kind):
     message = SimpleNamespace(topic=lambda: "t", partition=lambda: 0)
     assert type(failure_of(message, KafkaError(KafkaError._AUTO_OFFSET_RESET, text))) is kind
+
+
+def test_a_failure_in_a_rebalance_s_callback_is_one_that_stages_catch(deployment):
+    deployment.publish()
+    with contextlib.closing(deployment.cluster.consumer(deployment.topics.sink_group("test"))) as consumer:
+        subscribe(consumer, deployment.topics.usage, lambda *_: consumer.commit(asynchronous=False), lambda *_: None)
+        with pytest.raises(KafkaException, match="No offset stored"):
+            wait_for(lambda: take(consumer, 1, 0.1), "the assignment")

@@ -108,7 +108,7 @@ class Cluster:
         )
 
     def cause_of(self, error: Exception) -> str:
-        return self.explain(error) if isinstance(error, KafkaException | KafkaError) else str(error)
+        return self.explain(error) if isinstance(error, KafkaException) else str(error)
 
     def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
         return Producer(

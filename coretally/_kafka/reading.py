@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -10,6 +12,7 @@ from coretally import _pulse
 from coretally._errors import DeniedError, SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 
+_Callback = Callable[[Consumer, list[TopicPartition]], None]
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 
 
@@ -23,6 +26,18 @@ def take(consumer: Consumer, most: int, wait_seconds: float) -> list[Message]:
         else:
             raise failure_of(message, error)
     return messages
+
+
+def subscribe(consumer: Consumer, topic: str, on_assign: _Callback, on_revoke: _Callback) -> None:
+    """In Python 3.11, a KafkaException that passes through a callback uncaught comes out as a bare KafkaError."""
+
+    def caught(callback: _Callback, *arguments: Any) -> None:
+        try:
+            callback(*arguments)
+        except KafkaException:
+            raise
+
+    consumer.subscribe([topic], on_assign=partial(caught, on_assign), on_revoke=partial(caught, on_revoke))
 
 
 def failure_of(message: Message, error: KafkaError) -> Exception:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
 from coretally._errors import TransientError
 from coretally._kafka.cluster import Cluster
@@ -38,7 +38,7 @@ def keep_running(
         try:
             work()
             return
-        except (KafkaException, KafkaError, TransientError) as error:  # a rebalance's callback gives the second
+        except (KafkaException, TransientError) as error:
             cause, wait = cluster.cause_of(error), backoff.after_failure()
             if failed:
                 failed(cause)

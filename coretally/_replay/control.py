@@ -41,7 +41,8 @@ class Control:
 
 @contextlib.contextmanager
 def in_control(cluster: Cluster, state_dir: Path) -> Iterator[Control]:
-    existing_history(cluster)
+    if cluster.describe(cluster.topics.usage) is None:  # reading would wait for a killed command's transaction
+        raise SetupError(f"there is no topic {cluster.topics.usage} yet; `coretally up` creates it")
     if (lock := try_lock(state_dir / f"{cluster.topics.replay_id}.lock")) is None:
         raise CoretallyError("another `coretally replay` command is running here; stop it, or wait for it to end")
     with lock:

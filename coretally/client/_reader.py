@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from coretally._errors import BadDataError, DeniedError, SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster, is_refused_login
-from coretally._kafka.reading import failure_of, position_of
+from coretally._kafka.reading import failure_of, position_of, subscribe
 from coretally.client._feeds import Feed
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Reader(Generic[T]):
         self._consumer = cluster.consumer(group or cluster.topics.reader_group, options)
         try:
             if group:
-                self._consumer.subscribe([self.topic], on_assign=self._on_assign, on_revoke=self._on_revoke)
+                subscribe(self._consumer, self.topic, self._on_assign, self._on_revoke)
             else:
                 self._assign(dict.fromkeys(self._ends))
         except BaseException:

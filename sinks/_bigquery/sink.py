@@ -20,7 +20,7 @@ from coretally._config.sinks import BigQuerySettings
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.ledger import open_ledger
-from coretally._kafka.reading import position_of, take
+from coretally._kafka.reading import position_of, subscribe, take
 from coretally._kafka.stage import keep_running
 from coretally.sinks._bigquery.clients import Clients, connect
 from coretally.sinks._bigquery.delivery import deliver
@@ -75,7 +75,7 @@ class _Sink:
 
     def run(self) -> None:
         try:
-            self._consumer.subscribe([self._topic], on_assign=self._take_over, on_revoke=self._let_go)
+            subscribe(self._consumer, self._topic, self._take_over, self._let_go)
             look_at = time.monotonic() + _SUCCESSOR_SECONDS
             while not self._stop.is_set():
                 if time.monotonic() > look_at:

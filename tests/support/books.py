@@ -11,6 +11,7 @@ from coretally._kafka import topics
 from coretally._kafka.generations import existing_history
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.workflows import Backlog
+from coretally._kafka.writing import TransactionalWriter
 from coretally.streams._routing import RawTopic
 from tests.support.meters import Meters
 from tests.support.samples import as_json
@@ -94,6 +95,8 @@ class Books:
             process = subprocess.Popen([sys.executable, "-c", _DYING, when, *arguments], stderr=log)
         self.wait(lambda: process.poll() is not None, "the command to end")
         assert process.returncode in (0, -signal.SIGKILL)
+        if when == "in 1":  # or the test's own readers would wait for the transaction to time out
+            TransactionalWriter(self.deployment.cluster, self.deployment.topics.replay_id)
         return process.returncode != 0
 
     def diff(self, *options):
