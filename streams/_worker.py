@@ -68,7 +68,7 @@ def run(cluster: Cluster, state_dir: Path, stop: threading.Event, replay: int | 
 
 
 def _wait_for_promotion(cluster: Cluster, stop: threading.Event) -> None:
-    warn_at = 0.0
+    warn_at = time.monotonic() + 60
     while (history := history_of(cluster)) and not history.may_write(history.live.number, replaying=False):
         if time.monotonic() > warn_at:
             log.warning("waiting for `coretally replay promote` to finish; if it has stopped, run it again")

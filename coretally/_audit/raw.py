@@ -15,8 +15,8 @@ class Received(NamedTuple):
     appended: int  # epoch seconds
     value: bytes
 
-    def batches(self, excluded: str | None = None) -> list[Batch]:
-        arrival = Arrival(*self, partitions=1, excluded=excluded)
+    def batches(self) -> list[Batch]:
+        arrival = Arrival(*self, partitions=1)
         return [batch for _, value in route(arrival).shares if isinstance(batch := BATCH.unpack(value), Batch)]
 
 

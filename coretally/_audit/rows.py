@@ -94,8 +94,7 @@ def _messages(
     origins = {offset for (offset,) in usage.scratch.run(query, [topic_id])}
     start = max(raw.start, min([usage.cluster.offset_at(raw.topic, period.start), *origins]))
     for message in received(usage.cluster, raw.topic, topic_id, start, raw.end):
-        exclusion = replay.exclusion_of(topic_id, message.offset) if replay else None
-        batches = message.batches(exclusion.reason if exclusion else None)
+        batches = message.batches()
         rows = [row for batch in batches for row in _rows_of(batch)]
         if message.offset in origins or _is_of(period, message, rows):
             counted = Counter[str]()
@@ -103,7 +102,12 @@ def _messages(
                 inherited = len(batch.pool.inherited) if batch.pool else 0
                 counted.update({"step": batch.steps, "non-final": batch.non_final, "duplicate": batch.duplicates})
                 counted["record"] += inherited
-            yield (rows, counted) if message.offset < applied else ([], Counter(waiting=len(rows) + counted.total()))
+            if message.offset >= applied:
+                yield [], Counter(waiting=len(rows) + counted.total())
+            elif replay and replay.exclusion_of(topic_id, message.offset):
+                yield [], Counter(reject=len(rows) + counted.total())
+            else:
+                yield rows, counted
 
 
 def _is_of(period: Selection, message: Received, rows: list[_Row]) -> bool:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -106,3 +107,7 @@ def main() -> None:
     except CoretallyError as error:
         say(f"error: {error}")
         sys.exit(error.exit_status)
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":  # what DuckDB makes of Ctrl-C
+            raise
+        sys.exit(128 + signal.SIGINT)

@@ -103,5 +103,12 @@ def connected(settings: Settings, *, briefly: bool) -> Iterator["Cluster"]:
         cluster = Cluster(settings.kafka, address)
         try:
             yield cluster
-        except KafkaException as error:
+        except (KafkaException, TransientError) as error:
+            if not address_in(settings):
+                raise TransientError(
+                    "the local broker has stopped. A command that starts it also stops it, so run `coretally up` "
+                    "to use several at once"
+                ) from error
+            if isinstance(error, TransientError):
+                raise
             raise TransientError(cluster.explain(error)) from error

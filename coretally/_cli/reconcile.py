@@ -28,17 +28,19 @@ class Part(StrEnum):
 
 
 class _Report:
-    def __init__(self, form: Format) -> None:
+    def __init__(self, form: Format, repair: bool) -> None:
         from coretally._audit.findings import Finding
 
-        shown = dict.fromkeys(("place", "problem", "record_id", "version", "detail"), "")
+        shown = dict.fromkeys(("place", "problem", "record_id", "version", *["repaired"] * repair, "detail"), "")
         self._printer = Printer(form, Finding.__struct_fields__, shown, widest=200)
         self.counts: Counter[str] = Counter()
         self.unchecked: list[str] = []
+        self._to_rebuild: set[str] = set()
         self.left_out = 0  # raw rows
 
     def __call__(self, findings: list["Finding"]) -> None:
         self._printer.print(findings)
+        self._to_rebuild |= {f.place for f in findings if f.problem != "missing"} & {Part.STORE, Part.BIGQUERY}
         self.counts.update("repaired" if finding.repaired else finding.problem for finding in findings)
 
     def finish(self) -> None:
@@ -46,6 +48,8 @@ class _Report:
             say(f"repaired: {repaired:,}")
         if self.counts:
             say(", ".join(f"{self.counts[problem]:,} {problem}" for problem in ("missing", "extra", "different")))
+        for name in sorted(self._to_rebuild):
+            say(f"`coretally sink {name} --rebuild` puts extra and different rows right")
         if self.unchecked:
             raise CoretallyError(f"could not check {', '.join(self.unchecked)}")
         if self.counts:
@@ -89,11 +93,11 @@ def reconcile(
             )
         parts = [part for part in parts if part in (only or parts)]
         require("streams", "store", *parts)
-        _at_the_centre(settings, period, parts, report := _Report(form), wait, repair)
+        _at_the_centre(settings, period, parts, report := _Report(form, repair), wait, repair)
     else:
         if only or not since:
             raise SetupError("--source needs --from, and does not go with --only")
-        _at_a_site(settings, _cluster_named(settings, source), period, report := _Report(form), repair)
+        _at_a_site(settings, _cluster_named(settings, source), period, report := _Report(form, repair), repair)
     report.finish()
 
 

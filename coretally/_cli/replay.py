@@ -95,13 +95,15 @@ def diff(
     from coretally._replay.control import begun_replay, scratch_folder
     from coretally._replay.diff import CHANGES, TOTALS, Diff, FieldChange, common_extent
     from coretally._scratch.database import scratch_in
-    from coretally.sinks._store.report import keys_sql
+    from coretally.sinks._store.report import LABELS, keys_sql
 
     keys_sql(groups := groups_in(by))
     settings = start(config, "replay")
     with connected(settings, briefly=True) as cluster:
         begun = begun_replay(history := existing_history(cluster))
         _describe(cluster, begun)
+        if settings.rules.stored().digest() != begun.rules:
+            say("the settings' rules have changed since this replay began, and it does not have them")
         with scratch_in(scratch_folder(cluster, settings.state_dir, begun.number)) as scratch:
             extent = common_extent(cluster, history, begun)
             found = Diff(scratch, cluster, begun, extent.compared)
@@ -116,11 +118,14 @@ def diff(
                 Printer(form, list(shown), shown, widest=80).print(rows)
                 if fields := found.fields():
                     say("fields that change: " + ", ".join(f"{name} in {count:,}" for name, count in fields.items()))
-    say(f"records: {found}" if any(found.counts.values()) else "no record would change")
+                if unseen := [name for name in fields if name in LABELS and name not in groups]:
+                    say(f"--by {unseen[0]} shows the hours that move")
+    so_far = "so far, " * bool(extent.replay_behind)
+    say(so_far + (f"records: {found}" if any(found.counts.values()) else "no record would change"))
     if found.kept:
         say(f"left as they are, because their raw data is gone: {found.kept:,}")
     if extent.replay_behind:
-        say(f"not compared: {extent.replay_behind:,} raw messages that the replay has yet to read")
+        say(f"not compared: {extent.replay_behind:,} raw messages that `coretally replay` has yet to read")
     if extent.live_behind:
         say(f"not compared: {extent.live_behind:,} raw messages that the live generation has yet to read")
 
@@ -142,6 +147,7 @@ def promote(workers: Workers = 1, config: ConfigOption = None) -> None:
         say(f"generation {promoted.number} is live already, and there is no later replay")
         return
     say(f"generation {promoted.number} is live. Records: {found}")
+    say("`report` and other readers show them once the sinks have run")
     say(f"`coretally replay discard {promoted.base}` deletes the old generation's state")
 
 
@@ -188,19 +194,29 @@ def polls(
     config: ConfigOption = None,
 ) -> None:
     """List a source's raw polls and imports with their offsets, to choose a range for --exclude."""
+    from coretally._kafka.generations import existing_history
     from coretally._replay.polls import Poll, find_source, polls_in
 
     require_period(since, until)
-    shown = {"first": "d", "last": "d", "received": TIME, "polled": TIME, "rows": ",", "file": ""}
+    shown = {"first": "d", "last": "d", "received": TIME, "polled": TIME, "rows": ",", "file": "", "excluded": ""}
     with connected(start(config, "replay"), briefly=True) as cluster:
-        _, raw = find_source(cluster, source)
+        topic_id, raw = find_source(cluster, source)
+        live = existing_history(cluster).live_replay
+        exclusions = [e for e in live.exclusions if e.topic_id == topic_id] if live else []
         first = cluster.offset_at(raw.topic, since.timestamp()) if since else raw.start
         found = polls_in(
             cluster, raw.topic, first, cluster.offset_at(raw.topic, until.timestamp()) if until else raw.end
         )
-        printer = Printer(form, Poll.__struct_fields__, shown, widest=100)
+        printer, count = Printer(form, Poll.__struct_fields__, shown, widest=100), 0
         while rows := list(islice(found, 1000)):
+            for poll in rows:
+                poll.excluded = next(
+                    (e.reason for e in exclusions if e.first <= poll.last and poll.first <= e.last), None
+                )
             printer.print(rows)
+            count += len(rows)
+    if not count:
+        say("the broker received no poll of it in that period")
 
 
 def _describe(cluster: "Cluster", replay: "Replay") -> None:

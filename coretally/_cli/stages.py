@@ -203,5 +203,5 @@ def _rebuild(cluster: "Cluster", settings: Settings, name: SinkName) -> None:
 
             count, kept = store.rebuild(cluster, settings.store_path, report)
             outcome = f"{settings.store_path} has been rebuilt with {count:,} versions of records"
-            outcome += f". The old file is kept as {kept.name}" if kept else ""
+            outcome += f". The old file is kept as {kept.name} until you delete it" if kept else ""
     say(outcome)

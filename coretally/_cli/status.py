@@ -30,12 +30,16 @@ _PULSE_SECONDS = 120
 def status(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
     """Show each source's last heartbeat: its version, cursor, spool and last error. At a site, only its own."""
     from coretally._kafka.accounts import source_accounts
+    from coretally._kafka.generations import history_of
     from coretally._kafka.heartbeats import heartbeats_of
 
     settings = start(config, "status")
     with connected(settings, briefly=True) as cluster:
         names = cluster.topics
         accounts = source_accounts(cluster) if settings.central else []
+        history = history_of(cluster) if settings.central else None
+        if history and history.open_replay and history.open_replay.is_taking_over:
+            say("metering is paused until `coretally replay promote` has finished; if it has stopped, run it again")
         metered = {a.topic: {"unmetered_chunks": a.waiting, "rows_set_aside": a.counts.rejected} for a in accounts}
         own = names.of_site("" if settings.central else settings.site)
         topics = [

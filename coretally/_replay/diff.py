@@ -109,19 +109,19 @@ class Diff:
             )
         )
         hours = "".join(f", sum({n}_seconds * share * weight) / 3600 AS {n}" for n in ("core", "gpu", "cpu"))
+        amounts = "greatest(core, 0)", "greatest(-core, 0)", "core", "gpu", "cpu"
         named = "".join(f"{key} AS key_{number}, " for number, key in enumerate(keys))
         query = f"""
             SELECT {"".join(f"key_{number}, " for number in range(len(keys)))}
                 {"".join(f"count(*) FILTER (counted AND what = '{change}'), " for change in CHANGES)}
-                fsum(greatest(core, 0)), fsum(greatest(-core, 0)),
-                coalesce(fsum(core), 0), coalesce(fsum(gpu), 0), coalesce(fsum(cpu), 0)
+                {", ".join(f"round(coalesce(fsum({amount}), 0), 9) + 0" for amount in amounts)}
             FROM (
                 SELECT {named} record_id, what, bool_or(ends_here) AS counted {hours}
                 FROM ({pieces_sql(f"({sides})", by)}) GROUP BY ALL
             )
-            GROUP BY ALL HAVING count(*) > 0 ORDER BY ALL
+            GROUP BY ALL ORDER BY ALL
         """
-        return self._scratch.run(query, bounds(None, None))
+        return [row for row in self._scratch.run(query, bounds(None, None)) if any(row[len(keys) :])]
 
     def fields(self) -> dict[str, int]:
         """How many of the corrected records differ in each field, the commonest first."""

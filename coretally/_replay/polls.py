@@ -27,6 +27,7 @@ class Poll(Struct):
     poll_id: str | None = None
     rows: int = 0
     file: str | None = None
+    excluded: str | None = None  # the reason, if any part of it is
 
 
 def find_source(cluster: Cluster, name: str) -> tuple[str, RawExtent]:
@@ -76,7 +77,9 @@ def exclusions_after(
     for text in include:
         name = "{}:{}-{}".format(*_parsed(text))
         if name not in (names := [range_name(cluster, exclusion) for exclusion in kept]):
-            raise SetupError(f"{name} is not excluded; --include takes one of these: {', '.join(names) or 'none'}")
+            raise SetupError(
+                f"--include takes a whole range that is excluded, and these are: {', '.join(names) or 'none'}"
+            )
         left = [exclusion for exclusion in left if range_name(cluster, exclusion) != name]
     for text in exclude:
         source, first, last = _parsed(text)

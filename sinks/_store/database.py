@@ -59,7 +59,9 @@ def _connect(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection | None
     except duckdb.Error as error:
         if "lock on file" in str(error):
             return None
-        raise SetupError(f"cannot open the store {path}: {error}") from error
+        raise SetupError(
+            f"cannot open the store {path}: {error}\n`coretally sink store --rebuild` replaces it"
+        ) from error
     db.execute("SET TimeZone = 'UTC'")
     return db
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -80,9 +81,8 @@ def _sink_kept_out(path: Path) -> Iterator[None]:
 
 def _swap(draft: Path, path: Path) -> Path | None:
     """There is a store at `path` throughout, if there was one."""
-    kept = _beside(path, ".before-rebuild") if path.exists() else None
-    if kept:
-        _remove(kept)
+    names = (_beside(path, f".before-rebuild-{number}") for number in itertools.count(1))
+    if kept := next(name for name in names if not name.exists()) if path.exists() else None:
         os.link(path, kept)
         with contextlib.suppress(FileNotFoundError):
             _beside(path, ".wal").replace(_beside(kept, ".wal"))

@@ -75,6 +75,7 @@ def test_a_changed_vo_map_is_promoted_with_a_kill_at_each_step(deployment, emula
         if seen[-1] == "publishing" and seen.count("publishing") == 1:
             old_worker.send_signal(signal.SIGCONT)
             of_old = [row for row in deployment.usage() if row["generation"] == 1]
+            assert "metering is paused" in books.run("status").err
             assert "cannot be discarded" in books.run("replay", "discard", status=2).err
         traffic.feed()
         if not killed:

@@ -126,6 +126,14 @@ def test_a_limit_an_exclusion_and_a_diff_down_to_fields(books, deployment):
     assert projects == {"1": "astro", "2": "=sky", "3": "=sky", "5": "astro", "6": "=sky"}
     [reject] = books.run("rejects", "--format", "jsonl").rows
     assert (reject["offset"], reject["reason"]) == (1, "excluded: a test\x1b[2J file")
+    assert [poll["excluded"] for poll in books.run("replay", "polls", "uni/hpc", "--format", "jsonl").rows] == [
+        None,
+        reject["reason"][10:],
+    ]
+    assert (
+        "uni/hpc: 4 raw rows: 3 record, 0 step, 0 duplicate, 0 non-final, 1 reject"
+        in books.run("reconcile", "--only", "raw").err
+    )
     assert "by other rules" in books.run("rules").err
 
     books.run("replay")  # the exclusion holds in later replays, until it is undone
@@ -258,7 +266,7 @@ def test_a_replay_takes_over_from_other_code_and_from_a_lost_table(books, deploy
         (["--exclude", "uni/hpc:0-1", "--reason", "r"], "holds offsets 0 to 0"),
         (["--exclude", "uni/hpc:5-2", "--reason", "r"], "is not a range"),
         (["--exclude", "uni/pool:0", "--reason", "r"], "these have raw topics: uni/hpc"),
-        (["--include", "uni/hpc:0"], "is not excluded"),
+        (["--include", "uni/hpc:0"], "a whole range that is excluded"),
         (["--from", "2026-02-01", "--to", "2026-01-01"], "must be later"),
         (["--site", "uni", "diff"], "go after that word"),
         (["diff", "--by", "colour"], "cannot total by 'colour'"),

@@ -31,7 +31,7 @@ def test_the_store_is_replaced_under_a_running_sink_while_records_arrive(deploym
         assert "rebuilt with 11 versions" in cli("sink", "store", "--rebuild").err
         wait_for(lambda: len(deployment.stored()) >= 12, "the record that came during the switch")
     assert comparable(deployment.stored()) == expected(12)
-    with duckdb.connect(f"{path}.before-rebuild", read_only=True) as old:
+    with duckdb.connect(f"{path}.before-rebuild-1", read_only=True) as old:
         assert old.execute("SELECT count(*) FROM usage_versions").fetchall() in ([(10,)], [(11,)])
 
 
