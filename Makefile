@@ -4,17 +4,17 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay lock
+.PHONY: compiled demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay lock
 
 demo: .venv/ready
 	$(BIN)/coretally demo
 
 # Two at a time, each with a broker of its own, because most tests wait on one.
-test: .venv/ready .tools/emulator/ready
+test: compiled .tools/emulator/ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs root. Installs Slurm, MariaDB and rsync with apt-get if they are missing, and the other programs in .tools.
-test-real: .venv/ready .tools/emulator/ready
+test-real: compiled .tools/emulator/ready
 	tests/real/install-slurm.sh
 	tests/real/install-condor.sh .tools/condor
 	tests/real/install-snakemake.sh $(UV) .tools/snakemake
@@ -44,6 +44,10 @@ bench-sites: .venv/ready
 
 bench-replay: .venv/ready
 	$(BIN)/python -m benchmarks.replay $(ARGS)
+
+# Tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source again.
+compiled: .venv/ready
+	$(BIN)/python -m compileall -q coretally producers streams sinks schemas
 
 lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt

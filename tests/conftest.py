@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import sys
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from coretally._cli import main
+from coretally._kafka import cluster
 from tests.support.bigquery import running_emulator
 from tests.support.deployment import Deployment, running_kafka
 
@@ -40,9 +42,12 @@ def emulator(tmp_path_factory):
 
 
 @pytest.fixture
-def deployment(kafka, tmp_path):
-    with Deployment(kafka, tmp_path) as made:
-        yield made
+def deployment(kafka, tmp_path, monkeypatch):
+    """This broker never restarts, so clients can be closed. Left open, their threads slow down all later tests."""
+    with contextlib.ExitStack() as clients:
+        monkeypatch.setattr(cluster, "_immortal", clients.enter_context)
+        with Deployment(kafka, tmp_path) as made:
+            yield made
 
 
 @dataclass
