@@ -13,7 +13,7 @@ from coretally._sacct.layout import Layout
 from coretally.producers._cursor import Seen
 from coretally.producers._slurm_tools import Row, SlurmTools
 
-_IDS_IN_A_CALL = 1000
+IDS_IN_A_CALL = 1000
 
 
 class Window:
@@ -30,7 +30,7 @@ class Window:
         yield layout
         listed = filter(self._needs_steps, self._tools.ended_between(start, end))
         number = 0
-        while group := list(islice(listed, _IDS_IN_A_CALL)):
+        while group := list(islice(listed, IDS_IN_A_CALL)):
             for row in self._news(group):
                 number += 1
                 line = number, row, sum(map(len, row)) + len(row)

@@ -126,6 +126,10 @@ class Chunk(Struct):
     last: bool  # the end-of-poll marker: the poll has index + 1 chunks
     body: Body
 
+    def time_by(self, appended: int) -> int:
+        """The poll's time, capped by the moment at which the broker took the chunk."""
+        return max(0, min(self.poll_time, appended))
+
 
 _ENVELOPE = Envelope("a raw chunk", b"ctR", 3, Chunk)
 

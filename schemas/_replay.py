@@ -62,5 +62,9 @@ class Replay(_Stored, frozen=True, kw_only=True):
     def is_taking_over(self) -> bool:
         return self.phase in (Phase.FENCING, Phase.PUBLISHING)
 
+    def first_offset_of(self, topic_id: str) -> int:
+        """Where it starts to read a raw topic."""
+        return next((loss.before or 0 for loss in self.losses if loss.topic_id == topic_id), 0)
+
     def exclusion_of(self, topic_id: str, offset: int) -> Exclusion | None:
         return next((e for e in self.exclusions if e.topic_id == topic_id and e.first <= offset <= e.last), None)

@@ -151,7 +151,7 @@ class Inbox:
         """A replay has planned for what was lost when it began, and must fail if more has gone since."""
         if self._replay is None:
             return OFFSET_BEGINNING
-        return next((loss.before or 0 for loss in self._replay.losses if loss.topic_id == topic.id), 0)
+        return self._replay.first_offset_of(topic.id)
 
     def _on_revoke(self, consumer: Consumer, _: list[TopicPartition]) -> None:
         if paused := [source.place for source in self._sources.values() if source.paused]:

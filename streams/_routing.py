@@ -63,7 +63,7 @@ def route(arrival: Arrival) -> Routed:
     try:
         chunk = decode_chunk(arrival.message)
         _check_source(chunk.body, arrival.topic)
-        time = max(0, min(chunk.poll_time, arrival.appended))
+        time = chunk.time_by(arrival.appended)
         poll = Poll(chunk.poll_id[:_LABEL_CHARS], time, chunk.index, chunk.last)
         empty = replace(empty, poll=poll, file=chunk.body.file and chunk.body.file[-_LABEL_CHARS:])
         whole = filled(empty, chunk.body)

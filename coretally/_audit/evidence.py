@@ -57,7 +57,7 @@ def evidence_of(cluster: Cluster, record: UsageRecord, replay: Replay | None) ->
             chunk = decode_chunk(message.value)
         except BadDataError:
             continue
-        body, polled = chunk.body, datetime.fromtimestamp(max(0, min(chunk.poll_time, message.appended)), UTC)
+        body, polled = chunk.body, datetime.fromtimestamp(chunk.time_by(message.appended), UTC)
         if not isinstance(body, StartdAds):
             found = _rows_of(body, record)
             evidence.rows += [RawRow(message.offset, polled, body.file, line, values) for line, values in found]

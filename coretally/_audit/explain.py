@@ -15,7 +15,7 @@ from coretally._audit.evidence import Evidence, evidence_of
 from coretally._audit.reasons import RuleBook, arithmetic_of
 from coretally._audit.sinks import CHECKED, opened_copy
 from coretally._config import Settings
-from coretally._errors import CoretallyError, SetupError
+from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster, TopicInfo
 from coretally._kafka.generations import existing_history
 from coretally._kafka.reading import position_of, read_range
@@ -46,8 +46,7 @@ class Explanation(Struct):
 
 def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) -> tuple[list[Explanation], int]:
     """Of the newest MOST_RECORDS that match, and how many do."""
-    if (usage := cluster.describe(cluster.topics.usage)) is None:
-        raise SetupError(f"there is no topic {cluster.topics.usage} yet; `coretally up` creates it")
+    usage = cluster.existing(cluster.topics.usage)
     found: defaultdict[str, list[tuple[UsageRecord, Message]]] = defaultdict(list)
     own = [murmur2(given.encode(), usage.partitions)]
     for partitions in (own, list(range(usage.partitions)))[":" not in given :]:

@@ -47,13 +47,9 @@ def account_for_rows(
     `applied` is how far each raw topic had been metered before `usage` was read.
     """
     scratch, extents = usage.scratch, raw_extents(usage.cluster)
-    names = {key: "/".join(usage.cluster.topics.site_and_source(raw.topic)) for key, raw in extents.items()}
+    names = {key: usage.cluster.topics.source_name(raw.topic) for key, raw in extents.items()}
     fates: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    scratch.put(
-        "raw_rows",
-        _COLUMNS,
-        [],
-    )
+    scratch.put("raw_rows", _COLUMNS, [])
     waiting: list[_Row] = []
     for key, raw in extents.items():
         for rows, counted in _messages(usage, history.live_replay, key, raw, applied.get(key, 0)):

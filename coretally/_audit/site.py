@@ -24,14 +24,13 @@ from coretally._sacct.layout import Layout
 from coretally.producers._pseudonyms import pseudonyms_of
 from coretally.producers._publisher import Publisher
 from coretally.producers._slurm_tools import SlurmTools, WindowTooWideError
-from coretally.producers._window import Window
+from coretally.producers._window import IDS_IN_A_CALL, Window
 from coretally.schemas._raw import SacctBody, SacctRows, decode_chunk, source_of
 from coretally.streams._slurm.meter import Billed, Verdict, is_rewrite, observe
 from coretally.streams._slurm.parse import parse
 from coretally.streams._slurm.run import DETAILS, Observation, Run
 
 _CLOCK_MARGIN = 86400  # a run is published after its end, if the site's clock and the broker's agree this well
-_IDS_IN_A_CALL = 1000
 _JOB_ID_RAW = DETAILS.index("job_id_raw")
 _decode = msgspec.msgpack.Decoder(Billed).decode
 
@@ -60,7 +59,7 @@ class _Published:
             "SELECT key, billed FROM runs WHERE key > ? AND NOT listed AND end >= ? AND end < ? ORDER BY key LIMIT ?"
         )
         after = ""
-        while rows := self._db.execute(query, (after, start, end, _IDS_IN_A_CALL)).fetchall():
+        while rows := self._db.execute(query, (after, start, end, IDS_IN_A_CALL)).fetchall():
             yield {key: _decode(billed) for key, billed in rows}
             after = rows[-1][0]
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from confluent_kafka import Message
 
 from coretally._audit.findings import in_period
-from coretally._errors import SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.reading import position_of, read_range
 from coretally._scratch.database import Scratch
@@ -17,8 +16,7 @@ class Usage:
     """The table `live`. What it held at first is *due*: a sink must have that, and may have what came later."""
 
     def __init__(self, scratch: Scratch, cluster: Cluster, period: Selection) -> None:
-        if (info := cluster.describe(cluster.topics.usage)) is None:
-            raise SetupError(f"there is no topic {cluster.topics.usage} yet; `coretally up` creates it")
+        info = cluster.existing(cluster.topics.usage)
         self.scratch, self.cluster, self.period, self.info = scratch, cluster, period, info
         self.read_on()
         self.due = f"place <= {scratch.one('SELECT count(*) FROM live')}"

@@ -12,7 +12,7 @@ import typer
 
 from coretally._cli.common import ConfigOption, connected, moment, require_period, start
 from coretally._cli.files import SOME_SET_ASIDE
-from coretally._cli.output import Format, FormatOption, Printer, printable, say
+from coretally._cli.output import TIME, Format, FormatOption, Printer, printable, say
 from coretally._config.sinks import GratiaSettings
 from coretally._errors import SetupError
 
@@ -55,7 +55,7 @@ def unsent(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> No
     """List the usage that Gratia lacks: records with no VO or size, and those that it refused."""
     from coretally.sinks._gratia import corrections as listed
 
-    shown = {"record_id": "", "end_time": "%Y-%m-%dT%H:%M:%SZ", "core_seconds": ",.0f", "reason": ""}
+    shown = {"record_id": "", "end_time": TIME, "core_seconds": ",.0f", "reason": ""}
     with _ledger(config) as (ledger, _):
         count = _print(Printer(form, listed.Unsent.__struct_fields__, shown, widest=120), listed.unsent(ledger.index))
     say(f"{count:,} records were left out")

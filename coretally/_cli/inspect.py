@@ -130,8 +130,7 @@ def _read(cluster: "Cluster", topic: str, last: int | None, follow: bool) -> Ite
 
     from coretally._kafka import reading
 
-    if (info := cluster.describe(topic)) is None:
-        raise SetupError(f"there is no topic {topic} yet; `coretally up` creates it")
+    info = cluster.existing(topic)
     ends = cluster.end_offsets(topic, range(info.partitions), settled=True)
     if last is None:
         yield from reading.read_range(cluster, topic, dict.fromkeys(ends, OFFSET_BEGINNING), ends)

@@ -9,16 +9,15 @@ import typer
 
 from coretally import _pulse
 from coretally._cli.common import ConfigOption, connected, start
-from coretally._cli.output import Format, FormatOption, Printer, say
+from coretally._cli.output import TIME, Format, FormatOption, Printer, say
 from coretally._config import STAGES
 from coretally._errors import CoretallyError, SetupError
 
 if TYPE_CHECKING:
     from coretally._kafka.heartbeats import Heard
 
-_TIME = "%Y-%m-%dT%H:%M:%SZ"
 _SHOWN = {
-    "site": "", "source": "", "state": "", "version": "", "heard": _TIME, "cursor": _TIME, "clock_skew_seconds": ",",
+    "site": "", "source": "", "state": "", "version": "", "heard": TIME, "cursor": TIME, "clock_skew_seconds": ",",
     "spooled_chunks": ",", "unmetered_chunks": ",", "rows_set_aside": ",",
     "last_error": "",
 }  # fmt: skip

@@ -7,10 +7,9 @@ from datetime import datetime
 
 from rich.cells import cell_len
 
-from coretally._cli.output import Format, Printer, printable
+from coretally._cli.output import TIME, Format, Printer, printable
 from coretally.schemas._lifecycle import Event, Workflow
 
-_TIME = "%Y-%m-%dT%H:%M:%SZ"
 _LEAST_NEEDED = ("lost_share", "span", "user", "name", "progress", "tasks", "gpu_hours")
 _UNMETERED = "unmetered"
 
@@ -40,7 +39,7 @@ def _fitting(rows: list[dict[str, str | None]]) -> list[str]:
 
 
 def print_events(events: Sequence[Event], form: Format) -> None:
-    shown = {"kind": "", "job_id": "", "name": "", "state": "", "native_state": "", "time": _TIME}
+    shown = {"kind": "", "job_id": "", "name": "", "state": "", "native_state": "", "time": TIME}
     Printer(form, Event.__struct_fields__, shown, widest=70).print(events)
 
 
@@ -120,4 +119,4 @@ def _duration(seconds: float | None) -> str:
 
 
 def _time(moment: datetime | None) -> str:
-    return format(moment, _TIME) if moment else "-"
+    return format(moment, TIME) if moment else "-"

@@ -161,6 +161,12 @@ class Cluster:
     def describe(self, topic: str) -> TopicInfo | None:
         return self.describe_all([topic]).get(topic)
 
+    def existing(self, topic: str) -> TopicInfo:
+        """For one of the centre's topics."""
+        if (info := self.describe(topic)) is None:
+            raise SetupError(f"there is no topic {topic} yet; `coretally up` creates it")
+        return info
+
     def describe_all(self, topics: Iterable[str]) -> dict[str, TopicInfo]:
         """Those that exist."""
         names, existing = list(topics), {}

@@ -63,6 +63,10 @@ class Topics:
         _, _, site, source = raw_topic.split(".")
         return site, source
 
+    def source_name(self, raw_topic: str) -> str:
+        """SITE/SOURCE, as commands take and print it."""
+        return "/".join(self.site_and_source(raw_topic))
+
     @property
     def usage(self) -> str:
         return f"{self.prefix}.usage"

@@ -26,8 +26,7 @@ class Board:
     def refresh(self) -> list[str]:
         """Returns the ids of those that have changed."""
         topic, changed = self._cluster.topics.workflows, dict[str, bytes]()
-        if self._cluster.describe(topic) is None:  # also the quickest call to notice that the broker has gone
-            raise SetupError(f"there is no topic {topic} yet; `coretally up` creates it")
+        self._cluster.existing(topic)  # also the quickest call to notice that the broker has gone
         ends = self._cluster.end_offsets(topic, [0], settled=True)
         for messages in read_range(self._cluster, topic, {0: self._position}, ends):
             changed |= {(message.key() or b"").decode(errors="replace"): message.value() or b"" for message in messages}

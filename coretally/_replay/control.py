@@ -41,8 +41,7 @@ class Control:
 
 @contextlib.contextmanager
 def in_control(cluster: Cluster, state_dir: Path) -> Iterator[Control]:
-    if cluster.describe(cluster.topics.usage) is None:  # reading would wait for a killed command's transaction
-        raise SetupError(f"there is no topic {cluster.topics.usage} yet; `coretally up` creates it")
+    cluster.existing(cluster.topics.usage)  # reading the history would wait for a killed command's transaction
     if (lock := try_lock(state_dir / f"{cluster.topics.replay_id}.lock")) is None:
         raise CoretallyError("another `coretally replay` command is running here; stop it, or wait for it to end")
     with lock:

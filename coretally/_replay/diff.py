@@ -47,9 +47,9 @@ def common_extent(cluster: Cluster, history: History, replay: Replay) -> Extent:
     """Ask before the records are read, so that all those from below it are there."""
     live, new = (Tracker(cluster, history.generations[n]).reached() for n in (replay.base, replay.number))
     compared, replay_behind, live_behind = {}, 0, 0
-    starts = {loss.topic_id: loss.before or 0 for loss in replay.losses}
     for key in raw_extents(cluster):
-        of_live, of_new = (max(side[key].applied if key in side else 0, starts.get(key, 0)) for side in (live, new))
+        first = replay.first_offset_of(key)
+        of_live, of_new = (max(side[key].applied if key in side else 0, first) for side in (live, new))
         compared[key] = min(of_live, of_new)
         replay_behind += max(0, of_live - of_new)
         live_behind += max(0, of_new - of_live)

@@ -75,7 +75,7 @@ def changed_feeds(scratch: Scratch, cluster: Cluster, replay: Replay) -> Iterato
     """Nothing is said of the events and workflows of a source that has lost raw data: the replay knows less."""
     load(scratch, cluster, replay)
     names = cluster.topics
-    lossy = {("/".join(names.site_and_source(loss.topic)),) for loss in replay.losses}
+    lossy = {(names.source_name(loss.topic),) for loss in replay.losses}
     scratch.put("lossy_sources", "source VARCHAR", list(lossy))
     yield from _events(scratch, names.lifecycle, replay.number)
     yield from _workflows(scratch, names.workflows)

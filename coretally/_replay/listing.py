@@ -7,7 +7,7 @@ from msgspec import Struct
 from coretally._kafka.accounts import Tracker, raw_extents
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, existing_history
-from coretally._replay.polls import range_name, source_name
+from coretally._replay.polls import range_name
 from coretally.schemas._replay import Phase
 
 
@@ -41,7 +41,7 @@ def generation_rows(cluster: Cluster) -> list[GenerationRow]:
         if replay:
             row.began, row.ended, row.limit = replay.began, replay.ended, (replay.limit and str(replay.limit)) or None
             row.exclusions = [ExclusionRow(range_name(cluster, e), e.reason, e.made) for e in replay.exclusions]
-            row.lost_raw_data = sorted({source_name(cluster, loss.topic) for loss in replay.losses})
+            row.lost_raw_data = sorted({cluster.topics.source_name(loss.topic) for loss in replay.losses})
     return rows
 
 

@@ -11,7 +11,7 @@ from coretally._kafka.accounts import RawExtent, Tracker
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
 from coretally._kafka.reading import position_of, read_all
-from coretally._replay.polls import polls_in, source_name
+from coretally._replay.polls import polls_in
 from coretally._scratch.database import Scratch
 from coretally.schemas._replay import Loss
 from coretally.streams._pilots.meter import OLD_PROBE_PREFIX, OPEN_PREFIX, pool_key
@@ -46,7 +46,7 @@ def _first_poll(cluster: Cluster, raw: RawExtent) -> int | None:
 
 
 def described(cluster: Cluster, loss: Loss) -> str:
-    name = source_name(cluster, loss.topic)
+    name = cluster.topics.source_name(loss.topic)
     what = "a raw topic has been deleted" if loss.before is None else f"raw offsets 0 to {loss.before - 1:,} are gone"
     return f"{name}: {what}. Records that rest on that data stay as they are"
 

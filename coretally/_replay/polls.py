@@ -32,18 +32,14 @@ class Poll(Struct):
 
 def find_source(cluster: Cluster, name: str) -> tuple[str, RawExtent]:
     """The id and extent of the raw topic of SITE/SOURCE."""
-    known = {source_name(cluster, raw.topic): (topic_id, raw) for topic_id, raw in raw_extents(cluster).items()}
+    known = {cluster.topics.source_name(raw.topic): (topic_id, raw) for topic_id, raw in raw_extents(cluster).items()}
     if name not in known:
         raise SetupError(f"there is no source {name!r}; these have raw topics: {', '.join(known) or 'none'}")
     return known[name]
 
 
-def source_name(cluster: Cluster, topic: str) -> str:
-    return "/".join(cluster.topics.site_and_source(topic))
-
-
 def range_name(cluster: Cluster, exclusion: Exclusion) -> str:
-    return f"{source_name(cluster, exclusion.topic)}:{exclusion.first}-{exclusion.last}"
+    return f"{cluster.topics.source_name(exclusion.topic)}:{exclusion.first}-{exclusion.last}"
 
 
 def polls_in(cluster: Cluster, topic: str, start: int, end: int) -> Iterator[Poll]:
@@ -57,7 +53,7 @@ def polls_in(cluster: Cluster, topic: str, start: int, end: int) -> Iterator[Pol
             except BadDataError:
                 pass
             else:
-                poll.polled = datetime.fromtimestamp(max(0, min(chunk.poll_time, appended)), UTC)
+                poll.polled = datetime.fromtimestamp(chunk.time_by(appended), UTC)
                 poll.poll_id, poll.rows, poll.file = chunk.poll_id, len(chunk.body.rows), chunk.body.file
             if current and poll.poll_id and poll.poll_id == current.poll_id:
                 current.last, current.rows = offset, current.rows + poll.rows

@@ -36,7 +36,6 @@ class Stages:
         self._cluster, self._replay, self._supervisor, self._report = cluster, replay, supervisor, crew.report
         self._generation = existing_history(cluster).generations[replay.number]
         self._tracker = Tracker(cluster, self._generation)
-        self._starts = {loss.topic_id: loss.before or 0 for loss in replay.losses}
 
     def catch_up(self, targets: Mapping[str, int] | None = None) -> None:
         """Until each raw topic, by its id, is metered up to that offset. By default, up to its present end."""
@@ -47,7 +46,7 @@ class Stages:
             present = self._cluster.describe_all(raw.topic for raw in extents.values())
             reached, done, total = self._tracker.reached(), 0, 0
             for key in ends.keys() & {info.id for info in present.values()}:
-                start = min(self._starts.get(key, 0), ends[key])
+                start = min(self._replay.first_offset_of(key), ends[key])
                 total += ends[key] - start
                 done += max(start, min(reached[key].applied, ends[key])) - start if key in reached else 0
             self._report(done, total)

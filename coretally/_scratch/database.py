@@ -63,10 +63,10 @@ class Scratch:
 
     def follow(
         self, cluster: Cluster, topic: str, table: str, columns: str, take: Callable[[list[Message], str], None]
-    ) -> dict[int, int]:
-        """Give `take` the messages that the table lacks, and the topic's id. Returns the offsets that it then ends at.
+    ) -> None:
+        """Give `take` the messages that the table lacks, and the topic's id.
 
-        These are high watermarks: a transaction that has just been committed may not be marked so yet.
+        It reads to the high watermarks: a transaction that has just been committed may not be marked so yet.
         """
         if (info := cluster.describe(topic)) is None:
             raise SetupError(f"there is no topic {topic}")
@@ -87,7 +87,6 @@ class Scratch:
                 self._db, rows = self._connect(), 0
                 self.run("BEGIN")
         self._commit(table, info.id, ends)
-        return ends
 
     def _commit(self, table: str, topic_id: str, at: dict[int, int]) -> None:
         self.run("DELETE FROM positions WHERE name = ?", [table])

@@ -44,7 +44,7 @@ def digest_sql(table: str, columns: Sequence[Column]) -> str:
     return f"(md5_number_lower(json_array({values})::VARCHAR) >> 1)::BIGINT"
 
 
-def follow_records(scratch: Scratch, cluster: Cluster, topic: str, table: str) -> dict[int, int]:
+def follow_records(scratch: Scratch, cluster: Cluster, topic: str, table: str) -> None:
     """`digest` is of a version's content alone."""
     selection = f"*, CASE change WHEN 'retracted' THEN {RETRACTED} ELSE {digest_sql('batch', CONTENT)} END AS digest"
     readers: dict[str, UsageReader] = {}
@@ -55,7 +55,7 @@ def follow_records(scratch: Scratch, cluster: Cluster, topic: str, table: str) -
         if frame := readable(messages, readers[topic_id]):
             scratch.add(table, frame, selection)
 
-    return scratch.follow(cluster, topic, table, f"{COLUMNS_SQL}, digest BIGINT", take)
+    scratch.follow(cluster, topic, table, f"{COLUMNS_SQL}, digest BIGINT", take)
 
 
 def row_of(text: str) -> Row:
