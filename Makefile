@@ -6,8 +6,8 @@ LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
 .PHONY: compiled demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay lock
 
-demo: .venv/ready
-	$(BIN)/coretally demo
+demo: compiled
+	$(BIN)/coretally demo --serve
 
 # Two at a time, each with a broker of its own, because most tests wait on one.
 test: compiled .tools/emulator/ready

@@ -17,7 +17,7 @@ from coretally import _config
 from coretally._broker.server import running_address
 from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
-from coretally.sinks._store.report import report
+from coretally._reports import totals
 
 BIN = Path(sys.executable).parent
 
@@ -38,6 +38,11 @@ def timed(command: list, stdout=subprocess.DEVNULL) -> Cost:
     if child.returncode:
         raise SystemExit(f"{command} exited with {child.returncode}")
     return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime)
+
+
+def report(settings: _config.Settings, *by: str) -> list[tuple]:
+    with totals.store_books(settings.store_path) as books:
+        return [tuple(row.values()) for row in totals.totals(books, totals.Query(by), settings.reports)]
 
 
 def require(what: str, found: object, expected: object) -> None:
@@ -105,12 +110,12 @@ def imported(up: Running, kind: str, dump: Path, options: tuple[str, ...], jobs:
         time.sleep(0.2)
     require("import's exit status", importer.returncode, 0)
     up.wait_for_meters()
-    while (totals := report(up.settings.store_path, [], None, None)) == [] or totals[0][0] < jobs:
+    while (found := report(up.settings)) == [] or found[0][0] < jobs:
         time.sleep(0.2)
     wall = time.monotonic() - began
     used = {"import": import_cpu} | {name: after - cpu_before[name] for name, after in cpu().items()}
-    require("the store's jobs", totals[0][0], jobs)
+    require("the store's jobs", found[0][0], jobs)
     if core_seconds is not None:
-        require("the store's core-seconds", round(totals[0][1] * 3600), core_seconds)
+        require("the store's core-seconds", round(found[0][1] * 3600), core_seconds)
     peaks |= {name: peak_mib(stage) for name, stage in up.stages.items()}
     return Cost(wall, sum(used.values()), peaks, used)

@@ -13,9 +13,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks import workload
-from benchmarks.measure import BIN, Cost, Running, imported, peak_mib, require, running_up
+from benchmarks.measure import BIN, Cost, Running, imported, peak_mib, report, require, running_up
 from benchmarks.slurm import FILE_OPTIONS
-from coretally.sinks._store.report import report
 
 
 def command(up: Running, *arguments: str) -> tuple[Cost, list[dict]]:
@@ -48,7 +47,7 @@ def measure(folder: Path, jobs: int) -> dict[str, Cost]:
         costs["replay promote"], _ = command(up, "replay", "promote")
         costs["reconcile"], _ = command(up, "reconcile", "--wait", "1000")
         costs["sink store --rebuild"], _ = command(up, "sink", "store", "--rebuild")
-        totals = [(row[0], row[1], round(row[2] * 3600)) for row in report(up.settings.store_path, ["vo"], None, None)]
+        totals = [(row[0], row[1], round(row[2] * 3600)) for row in report(up.settings, "vo")]
         require("the store", totals, [("cms", jobs, core_seconds)])
         _, [last] = command(up, "tail", "-n", "1", "--format", "jsonl")
         costs["explain"], [explained] = command(up, "explain", last["job_id"], "--format", "jsonl")

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
-from benchmarks.measure import BIN, peak_mib, require
+from benchmarks.measure import BIN, peak_mib, report, require
 from coretally import _config
 from coretally._broker.server import LocalBroker, free_port
 from coretally._cli import app
@@ -27,7 +27,6 @@ from coretally._kafka.cluster import Cluster
 from coretally._processes import end, spawn
 from coretally._sacct.files import ReadOptions, read_file
 from coretally.producers._publisher import Publisher
-from coretally.sinks._store.report import report
 
 START = 1_767_225_600
 POLL_SECONDS, POLL_JOBS = 10, 10
@@ -142,7 +141,7 @@ def measure(folder: Path, sites: int, jobs: int, stack: contextlib.ExitStack) ->
     expected = {site.name: site.core_seconds for site in small} | {files[0].stem: core_seconds}
 
     def totals() -> dict[str, int]:
-        return {row[0]: round(row[2] * 3600) for row in report(settings.store_path, ["site"], None, None)}
+        return {row[0]: round(row[2] * 3600) for row in report(settings, "site")}
 
     watch.until(lambda: totals() == expected or time.monotonic() > ended + 120)
     require("each site's core-seconds", totals(), expected)

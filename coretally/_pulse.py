@@ -1,11 +1,35 @@
-"""A file whose time shows that a stage's loop is turning, for the health checks of containers."""
+"""Whether this process's stage is making progress.
+
+Its loop must keep turning, and each *concern* that it has named must keep being met. The time of a file shows the
+oldest of those moments to other processes.
+"""
 
 import contextlib
+import os
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-_path: Path | None = None
-_next = 0.0
+
+class Sample(NamedTuple):
+    name: str
+    value: float | None  # None is left out
+    labels: dict[str, str] = {}  # noqa: RUF012
+
+
+class _State:
+    def __init__(self, path: Path | None) -> None:
+        self.path, self.next_touch = path, 0.0
+        self.turned: float | None = None
+        self.concerns: dict[str, float] = {}
+        self.owned: frozenset[tuple[str, int]] | None = None  # topics and partitions. None means all
+        self.steps = self.failures = 0
+        self.last_failure = ""
+        self.gauges: list[Callable[[], Iterable[Sample]]] = []
+
+
+state = _State(None)
 
 
 def file_of(state_dir: Path, stage: str) -> Path:
@@ -13,16 +37,59 @@ def file_of(state_dir: Path, stage: str) -> Path:
 
 
 def start(state_dir: Path, stage: str) -> None:
-    global _path
-    _path = file_of(state_dir, stage)
+    global state
+    state = _State(path := file_of(state_dir, stage))
     with contextlib.suppress(OSError):  # a stage that needs no folder runs without one, and is then never healthy
-        _path.parent.mkdir(parents=True, exist_ok=True)
-        _path.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+
+
+def end() -> None:
+    """A stage that was stopped on purpose has not stalled."""
+    path, state.path = state.path, None
+    with contextlib.suppress(OSError):
+        if path:
+            path.unlink()
+
+
+def age_of(state_dir: Path, stage: str) -> float | None:
+    """Seconds since a stage of any process last made progress. None if it has not begun, or has been stopped."""
+    try:
+        return time.time() - file_of(state_dir, stage).stat().st_mtime
+    except OSError:
+        return None
 
 
 def beat() -> None:
-    global _next
-    if _path and (now := time.monotonic()) >= _next:
-        _next = now + 1
+    state.turned = time.time()
+    if (path := state.path) and (now := time.monotonic()) >= state.next_touch:
+        state.next_touch, moment = now + 1, min([state.turned, *state.concerns.values()])
         with contextlib.suppress(OSError):
-            _path.touch()
+            if not path.exists():
+                path.touch()
+            os.utime(path, (moment, moment))
+
+
+def met(concern: str, lasting: float = 0) -> None:
+    """`concern` says what is wrong if this is not called again, within `lasting` seconds and the usual patience."""
+    state.concerns = state.concerns | {concern: time.time() + lasting}
+
+
+def step() -> None:
+    """Progress that moves no offset."""
+    state.steps += 1
+
+
+def own(places: Iterable[tuple[str, int]]) -> None:
+    state.owned = frozenset(places)
+
+
+def failed(cause: str) -> None:
+    state.failures, state.last_failure = state.failures + 1, cause
+
+
+def oldest() -> tuple[float, str] | None:
+    """When the stage last made progress, and what holds it back. None before its work has begun."""
+    if state.turned is None:
+        return None
+    return min([(state.turned, "its loop has stopped"), *((at, text) for text, at in state.concerns.items())])

@@ -2,12 +2,14 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator, Mapping
 
 import msgspec
 import structlog
 from confluent_kafka import KafkaException
 
+from coretally import _pulse
 from coretally._errors import DeniedError, TransientError
 from coretally._kafka import topics
 from coretally._kafka.cluster import Cluster
@@ -29,14 +31,17 @@ def beating(
 
     def keep_beating() -> None:
         writer, last, warned = AckedWriter(cluster, {"message.timeout.ms": 10_000}), False, False
+        due = dict.fromkeys(sources, time.monotonic() + interval)
         while not (last or abandoned.is_set()):
-            news.wait(interval)
+            news.wait(min(due.values()) - time.monotonic())
             news.clear()
-            last = ending.is_set()
+            last, now = ending.is_set(), time.monotonic()
+            told = [source for source, vitals in sources.items() if last or vitals.has_news or due[source] <= now]
+            due |= dict.fromkeys(told, now + interval)
             try:
                 cluster.ensure_topic(topic, 1, topics.HEARTBEATS)
-                for source, vitals in sources.items():
-                    heartbeat = vitals.heartbeat(None if last else interval)
+                for source in told:
+                    heartbeat = sources[source].heartbeat(None if last else interval)
                     writer.write(topic, msgspec.json.encode(heartbeat), source.encode(), partition=0)
                 writer.flush(abandoned)
             except (TransientError, KafkaException) as error:
@@ -46,6 +51,7 @@ def beating(
             if ending.wait(_SHORTEST_GAP_SECONDS):
                 news.set()
 
+    _pulse.state.gauges += [vitals.samples for vitals in sources.values()]
     thread = threading.Thread(target=keep_beating, daemon=True)
     thread.start()
     try:

@@ -12,7 +12,7 @@ from pathlib import Path
 import structlog
 from confluent_kafka import KafkaException
 
-from coretally._config import WATCHED_KINDS, Settings
+from coretally._config import SOURCE_KINDS, WATCHED_KINDS, Settings
 from coretally._errors import CoretallyError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
@@ -34,6 +34,8 @@ from coretally.producers._watchers import watcher_of
 from coretally.schemas._raw import source_of
 
 log = structlog.get_logger()
+
+_CRON_SECONDS = 86400
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,8 @@ def run(
         for source in settings.sources:
             folder = settings.spools_dir / kafka.topics.raw(settings.site, source)
             spool = stack.enter_context(Spool(folder, settings.spool_mb * 1_000_000))
-            courier = Courier(kafka, settings.site, source, spool, vitals := Vitals(spool, news), stop)
+            vitals = Vitals(source, _expected_interval(settings, source, once=once), spool, news)
+            courier = Courier(kafka, settings.site, source, spool, vitals, stop)
             lines[source] = _Line(spool, courier, Publisher(courier, pseudonyms), vitals)
 
         work: dict[str, Callable[[_Line], None]] = {}
@@ -84,6 +87,16 @@ def run(
         raise max(failures, key=lambda failure: failure.exit_status)
     if once and stop.is_set():
         raise CoretallyError("stopped before the end; run it again to go on from there")
+
+
+def _expected_interval(settings: Settings, source: str, *, once: bool) -> float:
+    """How often cron runs `--once` is known only if the source's `interval` has been set to say so."""
+    sections = {source_of(name): s for kind in SOURCE_KINDS for name, s in getattr(settings, kind).items()}
+    return (
+        _CRON_SECONDS
+        if once and "interval" not in sections[source].model_fields_set
+        else float(sections[source].interval)
+    )
 
 
 def _cursor_path(settings: Settings, name: str) -> Path:

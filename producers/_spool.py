@@ -50,7 +50,7 @@ class Spool:
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         if (lock := try_lock(folder / "lock")) is None:
             raise SetupError(f"another producer is using the spool {folder}")
-        self.folder, self._lock, self._limit = folder, lock, limit_bytes
+        self.folder, self._lock, self.limit = folder, lock, limit_bytes
         try:
             for draft in folder.glob("*.tmp"):
                 draft.unlink()
@@ -77,12 +77,12 @@ class Spool:
         return max(0, self._added - self._removed)
 
     def has_room_for(self, chunk: bytes) -> bool:
-        return self.size + _on_disk(_HEADER_BYTES + len(chunk)) <= self._limit
+        return self.size + _on_disk(_HEADER_BYTES + len(chunk)) <= self.limit
 
     def append(self, chunk: bytes) -> None:
         """Returns once it would survive a power cut."""
         if not self.has_room_for(chunk):
-            raise SpoolError(f"the spool {self.folder} is full at {self._limit / 1e6:g} MB (spool_mb)")
+            raise SpoolError(f"the spool {self.folder} is full at {self.limit / 1e6:g} MB (spool_mb)")
         content = _framed(chunk)
         try:
             write_atomically(self._path(self._next), content, private=True)

@@ -1,46 +1,85 @@
-"""How one source is doing, as its heartbeats tell the centre."""
+"""How one source is doing, as its heartbeats tell the centre and its metrics tell the site."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
+from coretally import _pulse
+from coretally._pulse import Sample
 from coretally.producers._spool import Spool
-from coretally.schemas._heartbeat import ERROR_CHARS, Heartbeat
+from coretally.schemas._heartbeat import ERROR_CHARS, MISSED, Heartbeat
+
+_VERSION = version("coretally")
 
 
 class Vitals:
     """`news` is set by what is worth a heartbeat before the next is due."""
 
-    def __init__(self, spool: Spool | None, news: threading.Event, clock: Callable[[], float] = time.time) -> None:
-        self._spool, self._news, self._clock = spool, news, clock
+    def __init__(
+        self,
+        source: str,
+        poll_interval: float,
+        spool: Spool | None,
+        news: threading.Event,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._source, self._spool, self._news, self._clock = source, spool, news, clock
+        self._interval = self._rhythm = poll_interval
+        self._started, self.has_news = clock(), False
+        self._polled: float | None = None
         self._cursor: int | None = None
         self._failing: set[str] = set()
         self._last_error: tuple[str, int] | tuple[None, None] = None, None
+        self._expect_a_poll()
 
     def polled(self, cursor: int | None, trouble: str | None = None) -> None:
-        """`cursor` is the time up to which the source has now been read, if that has moved."""
-        first, self._cursor = self._cursor is None, cursor or self._cursor
+        """`cursor` is the time up to which the source has now been read, if that has moved.
+
+        A poll is good only if it is whole and can be delivered. Polls that outlast their interval set the pace.
+        """
+        self._cursor = cursor or self._cursor
         self.failed("poll", trouble) if trouble else self.recovered("poll")
-        if first and cursor:
-            self._news.set()
+        if not self._failing:
+            now, before = self._clock(), self._polled
+            unbroken = before is not None and (self._last_error[1] or 0) < int(before)
+            slow = unbroken and now - (before or 0) > 1.5 * self._interval
+            self._polled, self._rhythm = now, now - (before or 0) if slow else self._interval
+            self._expect_a_poll()
+            self._tell()
 
     def failed(self, work: str, cause: str) -> None:
         self._last_error = cause.encode(errors="replace").decode()[:ERROR_CHARS], int(self._clock())
         if work not in self._failing:
             self._failing.add(work)
-            self._news.set()
+            self._tell()
 
     def recovered(self, work: str) -> None:
         if work in self._failing:
             self._failing.discard(work)
-            self._news.set()
+            self._tell()
 
     def heartbeat(self, interval: float | None) -> Heartbeat:
-        error, error_time = self._last_error
+        self.has_news, (error, error_time) = False, self._last_error
         return Heartbeat(
-            version=version("coretally"), time=int(self._clock()), interval=interval, cursor=self._cursor,
-            failing=bool(self._failing),
-            last_error=error, last_error_time=error_time, spooled_chunks=len(self._spool or ()),
-            spooled_bytes=self._spool.size if self._spool else 0,
+            version=_VERSION, time=int(self._clock()), interval=interval, cursor=self._cursor,
+            failing=bool(self._failing), last_error=error, last_error_time=error_time,
+            spooled_chunks=len(self._spool or ()), spooled_bytes=self._spool.size if self._spool else 0,
+            started=int(self._started), polled=None if self._polled is None else int(self._polled),
+            poll_interval=min(max(0.001, self._rhythm), 1e9),
         )  # fmt: skip
+
+    def samples(self) -> Iterator[Sample]:
+        labels = {"source": self._source}
+        yield Sample("coretally_producer_last_poll_timestamp_seconds", self._polled, labels)
+        yield Sample("coretally_producer_failing", bool(self._failing), labels)
+        if self._spool is not None:
+            yield Sample("coretally_producer_spooled_bytes", self._spool.size, labels)
+            yield Sample("coretally_producer_spool_limit_bytes", self._spool.limit, labels)
+
+    def _expect_a_poll(self) -> None:
+        _pulse.met(f"{self._source} has missed its polls", MISSED * self._rhythm)
+
+    def _tell(self) -> None:
+        self.has_news = True
+        self._news.set()

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 ERROR_CHARS = 1000
+MISSED = 3  # polls or heartbeats, after which a source is flagged
 
 _Epoch = Annotated[int, Meta(ge=0, le=253_402_214_400)]  # by the producer's clock
 _Count = Annotated[int, Meta(ge=0, le=1 << 60)]
@@ -21,3 +22,6 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     last_error_time: _Epoch | None = None
     spooled_chunks: _Count = 0
     spooled_bytes: _Count = 0
+    started: _Epoch | None = None
+    polled: _Epoch | None = None  # the end of the last good poll since then
+    poll_interval: Annotated[float, Meta(ge=0.001, le=1e9)] | None = None

@@ -12,6 +12,11 @@ STATES: tuple[State, ...] = get_args(State)  # the most important first
 ENDED: tuple[State, ...] = ("error", "aborted", "done")
 
 
+class Change(Struct, frozen=True):
+    time: datetime
+    status: State
+
+
 class Event(Struct, frozen=True, gc=False):
     """Something changed state. Of the events of one `id`, that with the greatest (generation, sequence) is current."""
 
@@ -30,11 +35,7 @@ class Event(Struct, frozen=True, gc=False):
     native_state: str | None
     time: datetime | None
     count: int
-
-
-class Change(Struct, frozen=True):
-    time: datetime
-    status: State
+    history: tuple[Change, ...] = ()  # of a part of a workflow
 
 
 class Workflow(Struct, frozen=True, kw_only=True):

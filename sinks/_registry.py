@@ -22,6 +22,7 @@ from coretally._kafka.stage import keep_running
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.schemas._avro import HEADER_BYTES, writer_of
 from coretally.sinks._reading import UsageReader
+from coretally.sinks._shown import ShownOffsets
 
 log = structlog.get_logger()
 
@@ -70,12 +71,15 @@ class _Sink:
         self._framing: dict[str, bytes] = {}
 
     def run(self, stop: threading.Event) -> None:
-        with contextlib.closing(self._cluster.consumer(self._group)) as consumer:  # its offsets only show the lag
-            consumer.assign(self._starts())
+        with contextlib.closing(self._cluster.consumer(self._group)) as consumer:
+            consumer.assign(starts := self._starts())
+            positions = {at.partition: at.offset for at in starts}
+            shown = ShownOffsets(consumer, self._names.usage, self._usage.partitions)
             log.info("ready", topic=self._names.confluent)
             while not stop.is_set():
                 if messages := take(consumer, 5000, 0.2):
-                    self._copy(messages, consumer.consumer_group_metadata())
+                    positions |= self._copy(messages, consumer.consumer_group_metadata())
+                shown.show(positions)
 
     def _starts(self) -> list[TopicPartition]:
         starts, copies = [], self._names.confluent
@@ -89,7 +93,7 @@ class _Sink:
             starts.append(TopicPartition(self._names.usage, number, start))
         return starts
 
-    def _copy(self, messages: list[Message], group: object) -> None:
+    def _copy(self, messages: list[Message], group: object) -> dict[int, int]:
         if self._cluster.describe(self._names.usage) != self._usage:
             raise TransientError(f"{self._names.usage} has changed while it was being read")
         copies = [(message, value) for message in messages if (value := self._reframed(message))]
@@ -100,6 +104,7 @@ class _Sink:
                 _, partition, offset = position_of(message)
                 origin = {_ORIGIN: f"{self._usage.id}:{offset}"}
                 send(producer, self._names.confluent, value, message.key(), partition, headers=origin)
+        return positions
 
     def _reframed(self, message: Message) -> bytes | None:
         value = message.value() or b""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 
+from coretally import _pulse
 from coretally._errors import TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.reading import failure_of, position_of, subscribe
@@ -146,6 +147,7 @@ class Inbox:
                     "a raw topic must have one partition; this one is not read", topic=at.topic, partition=at.partition
                 )
         consumer.assign([source.place for source in self._sources.values()])
+        _pulse.own((topic, 0) for topic in self._sources)
 
     def _first(self, topic: RawTopic) -> int:
         """A replay has planned for what was lost when it began, and must fail if more has gone since."""

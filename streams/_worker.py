@@ -154,6 +154,7 @@ class _Worker:
             self._fail(
                 SetupError(f"{self._ledger.observations} has been given more than the ledger's {made} partitions")
             )
+        _pulse.own((self._ledger.observations, number) for number in numbers)
         log.info("ready", generation=self._ledger.generation.number, partitions=numbers)
 
     async def _handle(self, message: Fetched) -> None:
@@ -164,6 +165,7 @@ class _Worker:
                 self._cluster, self._ledger, number, Store(store_of(self._table, number)), self._group
             )
             for _ in partition.restore():
+                _pulse.step()
                 await asyncio.sleep(0)  # a long restore must not hold up a rebalance; the store keeps its progress
                 if self.app.rebalancing or self._rebalances != rebalances:
                     return

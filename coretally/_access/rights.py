@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from coretally._config.sinks import Sinks
 from coretally._kafka.topics import Topics
 from coretally.schemas._members import Member
 
@@ -41,6 +42,10 @@ def _of_stage(stage: str, names: Topics, generation: int) -> Iterator[Right]:
         yield from _topics("WRITE", observations, changelog, counts, names.schemas)
         yield from _topics("WRITE", names.usage, names.lifecycle, names.workflows, names.rejects)
         yield from (Right("READ", "GROUP", meter), Right("WRITE", "TRANSACTIONAL_ID", f"{meter}."))
+    elif stage == "web":
+        sinks = (names.sink_group(name) for name in Sinks.model_fields)
+        yield from _topics("READ", names.of_site(), observations, changelog, counts, *names.outputs(), names.gratia)
+        yield from (Right("DESCRIBE", "GROUP", group) for group in (intake, meter, *sinks))
     else:
         sink = stage.removeprefix("sink-")
         yield from (*_topics("READ", names.usage), *_topics("WRITE", names.rejects))

@@ -56,14 +56,11 @@ def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) 
                 found[record.record_id].append((record, message))
         if given in found:
             break
-    book, replays, explanations = RuleBook(cluster), existing_history(cluster).replays, []
-    for record_id in sorted(found, key=lambda key: (found[key][0][1].timestamp()[1], key))[-MOST_RECORDS:]:
-        versions = []
-        for record, message in sorted(found[record_id], key=lambda pair: (pair[0].generation, pair[0].revision)):
-            raw = None if record.change == "retracted" else evidence_of(cluster, record, replays.get(record.generation))
-            arithmetic = arithmetic_of(record, raw.samples) if raw else []
-            versions.append(Version(record, *position_of(message)[1:], raw, arithmetic, book.applied_to(record)))
-        explanations.append(Explanation(record_id, versions))
+    newest, book = (
+        sorted(found, key=lambda key: (found[key][0][1].timestamp()[1], key))[-MOST_RECORDS:],
+        RuleBook(cluster),
+    )
+    explanations = [explained(cluster, book, found[record_id]) for record_id in newest]
     if versions := [version for explanation in explanations for version in explanation.versions]:
         for name in (name for name in settings.sinks.names if name in CHECKED):
             try:
@@ -73,6 +70,16 @@ def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) 
             for version, answer in zip(versions, answers, strict=True):
                 version.sinks[name] = answer
     return explanations, len(found)
+
+
+def explained(cluster: Cluster, book: RuleBook, found: list[tuple[UsageRecord, Message]]) -> Explanation:
+    """Of one record's versions, without asking the sinks."""
+    replays, versions = existing_history(cluster).replays, []
+    for record, message in sorted(found, key=lambda pair: (pair[0].generation, pair[0].revision)):
+        raw = None if record.change == "retracted" else evidence_of(cluster, record, replays.get(record.generation))
+        arithmetic = arithmetic_of(record, raw.samples) if raw else []
+        versions.append(Version(record, *position_of(message)[1:], raw, arithmetic, book.applied_to(record)))
+    return Explanation(found[0][0].record_id, versions)
 
 
 def _matching(

@@ -18,6 +18,7 @@ from coretally._cli import (
     inspect,
     reconcile,
     replay,
+    reports,
     rules,
     sacct_files,
     setup,
@@ -71,9 +72,9 @@ def _group(panel: str, name: str, purpose: str, **commands: Callable[..., None])
 
 
 _add("Start", setup.demo, setup.init, check.check, stages.up, setup.simulate)
-_add("Look", inspect.report, inspect.tail, inspect.rejects, workflows.workflows, status.status, setup.pseudonym)
-_add("Look", explain.explain, reconcile.reconcile)
-_add("One stage", stages.broker, stages.produce, stages.intake, stages.stream, stages.sink, status.health)
+_add("Look", reports.report, reports.allocations, status.status, workflows.workflows, inspect.tail, inspect.rejects)
+_add("Look", setup.pseudonym, explain.explain, reconcile.reconcile)
+_add("One stage", stages.broker, stages.produce, stages.intake, stages.stream, stages.sink, stages.web, status.health)
 _group(
     "Files",
     "meter",

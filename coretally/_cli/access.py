@@ -174,7 +174,7 @@ def add_site(
 def add_stage(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[NAME]", help="intake, stream or sink-NAME. Default: all that the settings name."),
+        typer.Argument(metavar="[NAME]", help="intake, stream, sink-NAME or web. Default: all that the settings name."),
     ] = None,
     subject: Subject = None,
     servers: Servers = None,
@@ -190,7 +190,8 @@ def add_stage(
             raise SetupError("--subject and --out are for one stage; give its name")
         if not (out or desk.settings.kafka.logins_dir):
             raise SetupError("set kafka.logins_dir to the folder from which the stages take their logins")
-        for stage in [name] if name else desk.settings.central_stages:
+        web = ["web"] * (desk.settings.web.enabled is not False)
+        for stage in [name] if name else [*desk.settings.central_stages, *web]:
             desk.add(desk.known_or_new(stage), out, servers, subject, readmit)
 
 

@@ -1,8 +1,6 @@
-"""`report`, `tail` and `rejects`."""
+"""`tail` and `rejects`."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
-from pathlib import Path
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -11,15 +9,11 @@ import typer
 from coretally._cli.common import (
     ConfigOption,
     connected,
-    groups_in,
-    moment,
-    require,
-    require_period,
     start,
     until_interrupted,
 )
 from coretally._cli.output import Format, FormatOption, Printer, record_printer, say
-from coretally._errors import BadDataError, SetupError
+from coretally._errors import BadDataError
 from coretally.schemas._accounts import Reject
 
 if TYPE_CHECKING:
@@ -28,49 +22,6 @@ if TYPE_CHECKING:
     from coretally._kafka.cluster import Cluster
 
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new ones until Ctrl-C.")]
-
-
-def report(
-    by: Annotated[
-        str,
-        typer.Option(
-            metavar="A,B,...",
-            help="Any of site, source, kind, vo, project, group, user, queue, state, workflow_id, name, day, month.",
-        ),
-    ] = "site",
-    since: Annotated[
-        datetime | None, typer.Option("--from", parser=moment, metavar="DATE", help="Start, in UTC.")
-    ] = None,
-    until: Annotated[
-        datetime | None,
-        typer.Option("--to", parser=moment, metavar="DATE", help="End, in UTC; this moment is left out."),
-    ] = None,
-    form: FormatOption = Format.TABLE,
-    config: ConfigOption = None,
-) -> None:
-    """Total jobs, core-hours, GPU-hours and CPU efficiency from the store."""
-    require("store")
-    groups = groups_in(by)
-    require_period(since, until)
-    settings = start(config, "report")
-    if "store" not in settings.sinks.names and not settings.store_path.exists():
-        raise SetupError("`report` reads the store, which is off; add a [sinks.store] section to the settings")
-    print_report(settings.store_path, groups, since, until, form)
-
-
-def print_report(path: Path, by: Sequence[str], since: datetime | None, until: datetime | None, form: Format) -> None:
-    from coretally.sinks._store import report as totals
-
-    rows = totals.report(path, by, since, until)
-    fields = (*by, *totals.TOTALS)
-    shown = dict.fromkeys(by, "") | dict(
-        zip(totals.TOTALS, (",", ",.2f", ",.2f", ",.2f", ".1%", ".1%", ",.2f"), strict=True)
-    )
-    Printer(form, fields, shown, widest=80).print([dict(zip(fields, row, strict=True)) for row in rows])
-    if unknown := totals.unmetered(path, since, until):
-        say(f"runs of unknown size or length, which add no hours: {unknown:,}")
-    elif not rows:
-        say("the store has no usage in that period")
 
 
 def tail(

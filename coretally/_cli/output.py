@@ -5,7 +5,6 @@ import io
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -13,10 +12,11 @@ import msgspec
 import typer
 from rich.cells import cell_len, set_cell_size
 
+from coretally._cells import csv_cell
+
 # Control characters, line separators and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _RAW_IN_JSON = re.compile(b"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")  # controls and separators that JSON leaves as they are
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 TIME = "%Y-%m-%dT%H:%M:%SZ"
 _json = msgspec.json.Encoder()
 
@@ -93,12 +93,8 @@ class Printer:
 
 
 def _csv_cell(value: object) -> object:
-    if isinstance(value, str):
-        value = "'" + value if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
-        return printable(value) if sys.stdout.isatty() else value
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    return value if value is None or type(value) in (int, float) else _json.encode(value).decode()
+    cell = csv_cell(value)
+    return printable(cell) if isinstance(cell, str) and sys.stdout.isatty() else cell
 
 
 def record_printer(form: Format, *, kind: str | None = None) -> Printer:

@@ -94,10 +94,10 @@ def diff(
     from coretally._kafka.generations import existing_history
     from coretally._replay.control import begun_replay, scratch_folder
     from coretally._replay.diff import CHANGES, TOTALS, Diff, FieldChange, common_extent
+    from coretally._reports.pieces import LABELS, require_groups
     from coretally._scratch.database import scratch_in
-    from coretally.sinks._store.report import LABELS, keys_sql
 
-    keys_sql(groups := groups_in(by))
+    require_groups(groups := groups_in(by))
     settings = start(config, "replay")
     with connected(settings, briefly=True) as cluster:
         begun = begun_replay(history := existing_history(cluster))

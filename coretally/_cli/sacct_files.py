@@ -15,7 +15,7 @@ from coretally._cli.output import Format, FormatOption, printable, record_printe
 from coretally._errors import BadDataError, InputError, SetupError
 from coretally._sacct.fields import GOOD_COMMAND
 from coretally._sacct.files import ReadOptions, read_file
-from coretally._sacct.zones import zone_named
+from coretally._zones import zone_named
 from coretally.schemas._raw import CLUSTER_PATTERN, SacctBody, SacctJson
 
 _WARNINGS_OF_A_KIND = 5

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from coretally import _config, _logs
-from coretally._cli.common import ConfigOption, connected, moment, require, start, start_stage
-from coretally._cli.inspect import print_report
+from coretally._cli.common import ConfigOption, at_work, moment, require, start, start_stage
 from coretally._cli.output import Format, printable, say
+from coretally._cli.reports import Export, print_report
 from coretally._cli.workflow_output import WorkflowPrinter
 from coretally._config import DEFAULT_FILE, config_file
 from coretally._config.probe_config import Preset, translate
@@ -25,27 +25,34 @@ def demo(
     keep: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep the data in this new folder, to explore.")
     ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Show a month in the dashboard, with work arriving until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Run the whole pipeline on a local Kafka with simulated sites, and show the result."""
-    require("broker", "streams", "store")
+    require("broker", "streams", "store", *["web"] * serve)
     from coretally._demo import run
+    from coretally._reports.totals import Query
 
     if keep and keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
         raise SetupError(f"--keep: {keep} exists and is not an empty folder")
     with contextlib.ExitStack() as stack:
         folder = (keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="coretally-demo-")))).absolute()
-        config = run.prepare(folder)
+        config = run.prepare(folder, serving=serve)
         settings = _config.load(config)
         _logs.configure(settings, "demo")
+        if serve:
+            run.serve(settings, config, stop_on_signals(), say)
+            return
         workflows, verdict = run.run(settings, config, stop_on_signals(), say)
-        print_report(settings.store_path, ["site", "vo", "project"], None, None, Format.TABLE)
+        print_report(settings, Query(["site", "vo", "project"]), Export.TABLE)
         print()
         WorkflowPrinter(Format.TABLE).print(workflows)
         say(verdict)
     if keep:
         say(f"Explore it with: coretally report --config {config} --by user,day (or `workflows`, or `tail`)")
     else:
-        say("`coretally demo --keep FOLDER` keeps the data to explore, and `coretally init` starts on your own.")
+        say("`coretally demo --serve` shows the dashboard, `--keep FOLDER` keeps the data, and `init` starts your own.")
 
 
 def simulate(
@@ -60,7 +67,7 @@ def simulate(
         raise SetupError(
             f"made-up jobs are billed like real ones, so the site must be named demo-..., not {settings.site}"
         )
-    with connected(settings, briefly=False) as cluster:
+    with at_work(settings, "simulate") as cluster:
         simulation.run(cluster, settings, interval, stop_on_signals(insist=True))
 
 

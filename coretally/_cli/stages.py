@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import structlog
 import typer
 
-from coretally._cli.common import ConfigOption, connected, moment, require, start, start_stage
+from coretally._cli.common import ConfigOption, at_work, connected, moment, require, start, start_stage
 from coretally._cli.output import say
 from coretally._cli.progress import progress
-from coretally._config import Settings, config_file
+from coretally._config import Settings, config_file, of_stage
 from coretally._errors import CoretallyError, SetupError
 from coretally._processes import stop_on_signals
 
@@ -49,6 +49,7 @@ def up(config: ConfigOption = None) -> None:
         *["htcondor"] * bool(settings.htcondor),
         *(["streams", *settings.sinks.names] if settings.central else []),
     )
+    stages += [("web",)] * _wants_web(settings)
     stop = stop_on_signals()
     with contextlib.ExitStack() as stack:
         broker = stack.enter_context(LocalBroker(settings.state_dir / "broker", settings.broker)) if local else None
@@ -130,7 +131,8 @@ def produce(
                 percent=100 * done // total,
             )
 
-    with connected(settings, briefly=once) as cluster, contextlib.nullcontext() if bars.disable else bars:
+    connection = connected(settings, briefly=True) if once else at_work(settings, "produce")
+    with connection as cluster, contextlib.nullcontext() if bars.disable else bars:
         _run.run(cluster, settings, stop, once=once, since=int(since.timestamp()) if since else None, report=report)
 
 
@@ -139,7 +141,7 @@ def intake(replay: ReplayOption = None, config: ConfigOption = None) -> None:
     from coretally.streams import _intake
 
     settings = start(config, "replay intake") if replay else start_stage(config, "intake")
-    with connected(settings, briefly=False) as cluster:
+    with connected(settings, briefly=False) if replay else at_work(settings, "intake") as cluster:
         if replay:
             _intake.run_replay(cluster, settings.state_dir, replay, stop_on_signals(insist=True))
         else:
@@ -152,7 +154,7 @@ def stream(replay: ReplayOption = None, config: ConfigOption = None) -> None:
     from coretally.streams import _worker
 
     settings = start(config, "replay stream") if replay else start_stage(config, "stream")
-    with connected(settings, briefly=False) as cluster:
+    with connected(settings, briefly=False) if replay else at_work(settings, "stream") as cluster:
         _worker.run(cluster, settings.state_dir, stop_on_signals(insist=True), replay)
 
 
@@ -170,7 +172,7 @@ def sink(
     settings = start(config, "rebuild") if rebuild else start_stage(config, f"sink-{name}")
     if name is not SinkName.STORE and name not in settings.sinks.names:
         raise SetupError(f"the settings have no [sinks.{name}] section")
-    with connected(settings, briefly=rebuild) as cluster:
+    with connected(settings, briefly=True) if rebuild else at_work(settings, f"sink-{name}") as cluster:
         if rebuild:
             _rebuild(cluster, settings, name)
         elif name is SinkName.BIGQUERY and settings.sinks.bigquery:
@@ -189,6 +191,33 @@ def sink(
             from coretally.sinks._store import sink as store
 
             store.run(cluster, settings.store_path, stop_on_signals(insist=True))
+
+
+def web(config: ConfigOption = None) -> None:
+    """Serve the dashboard and its API, beside the store."""
+    require("web")
+    from coretally._web import server
+
+    settings = start_stage(config, "web")
+    if not settings.central:
+        raise SetupError("the dashboard runs at the centre, and central is false; `coretally status` works at a site")
+    with at_work(settings, "web") as cluster:
+        server.run(cluster, settings, stop_on_signals(insist=True))
+
+
+def _wants_web(settings: Settings) -> bool:
+    """Unless the settings ask for it, an installation that lacks what it needs goes on without it."""
+    if not settings.central or settings.web.enabled is False:
+        return False
+    try:
+        require("web", purpose="it")
+        of_stage(settings, "web")
+    except SetupError as error:
+        if settings.web.model_fields_set:
+            raise SetupError(f"the dashboard cannot run: {error}") from None
+        log.info("the dashboard is off", cause=str(error))
+        return False
+    return True
 
 
 def _rebuild(cluster: "Cluster", settings: Settings, name: SinkName) -> None:

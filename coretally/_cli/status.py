@@ -1,80 +1,136 @@
 """`status` and `health`."""
 
-import re
-import time
-from datetime import UTC, datetime
+import contextlib
+import sys
+from dataclasses import asdict, fields
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from coretally import _pulse
 from coretally._cli.common import ConfigOption, connected, start
-from coretally._cli.output import TIME, Format, FormatOption, Printer, say
+from coretally._cli.output import TIME, Format, FormatOption, Printer, printable, say
 from coretally._config import STAGES
 from coretally._errors import CoretallyError, SetupError
 
 if TYPE_CHECKING:
-    from coretally._kafka.heartbeats import Heard
+    from coretally._health.verdicts import Health
+
+
+class Part(StrEnum):
+    SOURCES = "sources"
+    STAGES = "stages"
+    REJECTS = "rejects"
+    PROBLEMS = "problems"
+
 
 _SHOWN = {
-    "site": "", "source": "", "state": "", "version": "", "heard": TIME, "cursor": TIME, "clock_skew_seconds": ",",
-    "spooled_chunks": ",", "unmetered_chunks": ",", "rows_set_aside": ",",
-    "last_error": "",
+    Part.SOURCES: {
+        "site": "", "source": "", "state": "", "last_poll": TIME, "missed_polls": ",", "version": "",
+        "spooled_chunks": ",", "unmetered_chunks": ",", "rows_set_aside": ",", "last_error": "",
+    },
+    Part.STAGES: {"stage": "", "state": "", "lag_seconds": ",.1f", "lag_offsets": ","},
+    Part.REJECTS: {"site": "", "source": "", "stage": "", "count": ",", "time": TIME, "reason": ""},
+    Part.PROBLEMS: {"severity": "", "text": ""},
 }  # fmt: skip
-_FIELDS = (*_SHOWN, "last_error_time", "spooled_bytes")
-_MISSED = 3  # heartbeats, after which a source is silent
-_PULSE_SECONDS = 120
+_REJECTS_SHOWN = 10
+_PLUGIN_STATUS = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
 
 
-def status(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
-    """Show each source's last heartbeat: its version, cursor, spool and last error. At a site, only its own."""
-    from coretally._kafka.accounts import source_accounts
-    from coretally._kafka.generations import history_of
-    from coretally._kafka.heartbeats import heartbeats_of
+def status(
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="For monitoring: print the verdict, and exit with 0 ok, 1 warning, 2 critical or 3 unknown."
+        ),
+    ] = False,
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="Only this site.")] = None,
+    part: Annotated[
+        Part | None, typer.Option(help="Only this part. jsonl and csv hold one, by default sources.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Show whether each source is reporting, each stage's lag, and rejects. At a site, only its own sources."""
+    from coretally._health.verdicts import PAUSED
 
-    settings = start(config, "status")
-    with connected(settings, briefly=True) as cluster:
-        names = cluster.topics
-        accounts = source_accounts(cluster) if settings.central else []
-        history = history_of(cluster) if settings.central else None
-        if history and history.open_replay and history.open_replay.is_taking_over:
-            say("metering is paused until `coretally replay promote` has finished; if it has stopped, run it again")
-        metered = {a.topic: {"unmetered_chunks": a.waiting, "rows_set_aside": a.counts.rejected} for a in accounts}
-        own = names.of_site("" if settings.central else settings.site)
-        topics = [
-            topic for topic in cluster.topic_names() if re.match(names.raw_pattern, topic) and topic.startswith(own)
-        ]
-        sources = [names.site_and_source(topic) for topic in topics]
-        heard = {site: heartbeats_of(cluster, site) for site in {site for site, _ in sources}}
-    rows = [
-        dict.fromkeys(_FIELDS)
-        | {"site": site, "source": source, "state": "unknown"}
-        | metered.get(topic, {})
-        | (_told(heard[site][source], time.time()) if source in heard[site] else {})
-        for topic, (site, source) in zip(topics, sources, strict=True)
-    ]
-    Printer(form, _FIELDS, _SHOWN, widest=100).print(rows)
-    if not rows:
+    if check:
+        raise typer.Exit(_PLUGIN_STATUS[_check(config, site)])
+    health = _health(config, site, briefly=True)
+    if part or form is not Format.TABLE:
+        _print(health, part or Part.SOURCES, form)
+    else:
+        _print_all(health)
+    if health.paused:
+        say(PAUSED)
+    if not health.sources:
         say("there is no raw topic that this login may see")
 
 
-def _told(heard: "Heard", now: float) -> dict[str, object]:
-    beat = heard.heartbeat
-    silent = beat.interval is not None and now - heard.time > _MISSED * beat.interval + 10
-    times = {"heard": heard.time, "cursor": beat.cursor, "last_error_time": beat.last_error_time}
-    return {
-        "state": "silent" if silent else "failing" if beat.failing else "ended" if beat.interval is None else "ok",
-        "clock_skew_seconds": beat.time - heard.time,
-        **{name: getattr(beat, name) for name in ("version", "spooled_chunks", "spooled_bytes", "last_error")},
-        **{name: None if epoch is None else datetime.fromtimestamp(epoch, UTC) for name, epoch in times.items()},
-    }
+def _health(config: Path | None, site: str | None, *, briefly: bool) -> "Health":
+    from coretally._health.view import HealthView
+
+    settings = start(config, "status")
+    with connected(settings, briefly=briefly) as cluster, contextlib.closing(HealthView(cluster, settings)) as view:
+        health = view.take().of_site(site)
+    if site and not health.sources:
+        raise SetupError(f"the site {printable(site)} has no source; `coretally status` lists them")
+    return health
+
+
+def _check(config: Path | None, site: str | None) -> str:
+    try:
+        health = _health(config, site, briefly=False)
+    except CoretallyError as error:
+        state = "unknown" if isinstance(error, SetupError) else "critical"
+        print(f"{state.upper()}: {printable(' '.join(str(error).split()))}")
+        return state
+    lines = [printable(problem.text).replace("|", "¦") for problem in health.problems]  # a bar starts a plugin's data
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    more = f" (and {len(lines) - 1} more)" * (len(lines) > 1)
+    print(f"{health.state.upper()}: {lines[0] + more if lines else _all_well(health)}", *lines[1:], sep="\n")
+    return health.state
+
+
+def _all_well(health: "Health") -> str:
+    reporting = sum(source.state != "unknown" and not source.retired for source in health.sources)
+    return f"sources that are reporting: {reporting}" + "; no stage is behind" * bool(health.stages)
+
+
+def _print(health: "Health", part: Part, form: Format, most: int | None = None) -> None:
+    from coretally._health import verdicts
+
+    kinds = verdicts.Source, verdicts.Stage, verdicts.Rejects, verdicts.Problem
+    names = [field.name for field in fields(dict(zip(Part, kinds, strict=True))[part])]
+    rows = [asdict(row) for row in getattr(health, part)[:most]]
+    if form is Format.TABLE and part is Part.SOURCES:
+        rows = [
+            row | {"state": "retired" if row["retired"] else "FLAGGED" if row["flagged"] else row["state"]}
+            for row in rows
+        ]
+    Printer(form, names, _SHOWN[part], widest=300 if part is Part.PROBLEMS else 100).print(rows)
+
+
+def _print_all(health: "Health") -> None:
+    for part in Part:
+        if getattr(health, part):
+            _print(health, part, Format.TABLE, _REJECTS_SHOWN if part is Part.REJECTS else None)
+            print()
+    if count := sum((health.corrections or {}).values()):
+        print(f"Corrections that Gratia could not take: {count:,}; `coretally gratia corrections` lists them\n")
+    if health.problems:
+        print(f"{health.state.upper()}; `coretally status --check` gives that as an exit status")
+    else:
+        print(f"OK: {_all_well(health)}")
 
 
 def health(
-    stage: Annotated[str, typer.Argument(help="broker, produce, simulate, intake, stream, or sink-NAME.")],
+    stage: Annotated[str, typer.Argument(help="broker, produce, simulate, intake, stream, sink-NAME or web.")],
     config: ConfigOption = None,
 ) -> None:
-    """Exit with 0 if the stage with this state_dir is at work, else with 1. For a container's health check."""
+    """Exit with 0 if the stage with this state_dir is making progress, else with 1. For a container's health check."""
     settings = start(config, "health")
     if stage == "broker":
         with connected(settings, briefly=False) as cluster:
@@ -82,9 +138,7 @@ def health(
         return
     if stage not in ("produce", "simulate", *STAGES):
         raise SetupError(f"there is no stage {stage!r}")
-    try:
-        age = time.time() - _pulse.file_of(settings.state_dir, stage).stat().st_mtime
-    except OSError:
-        raise CoretallyError(f"{stage} has not begun its work") from None
-    if age > _PULSE_SECONDS:
-        raise CoretallyError(f"{stage} has not been at work for {age:.0f} seconds")
+    if (age := _pulse.age_of(settings.state_dir, stage)) is None:
+        raise CoretallyError(f"{stage} has not begun its work, or has been stopped")
+    if age > settings.monitoring.stall_after:
+        raise CoretallyError(f"{stage} has made no progress for {age:.0f} seconds")

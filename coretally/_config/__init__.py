@@ -10,7 +10,9 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from coretally._config.kafka import BrokerSettings, Connection, KafkaSettings
+from coretally._config.reports import ReportSettings
 from coretally._config.rules import RuleSettings
+from coretally._config.serving import MonitoringSettings, WebSettings
 from coretally._config.sinks import Sinks
 from coretally._config.sources import CumulusSettings, DigitsSettings, PoolSettings, SlurmSettings, TesSettings
 from coretally._config.values import Cluster, Name, Period
@@ -20,8 +22,8 @@ from coretally.schemas._raw import source_of
 DEFAULT_FILE = Path("coretally.toml")
 FILE_VARIABLE = "CORETALLY_CONFIG"
 WATCHED_KINDS = ("tes", "digits", "cumulus")
-STAGES = ("intake", "stream", *(f"sink-{name}" for name in Sinks.model_fields))
-_SOURCE_KINDS = ("slurm", "htcondor", *WATCHED_KINDS)
+STAGES = ("intake", "stream", *(f"sink-{name}" for name in Sinks.model_fields), "web")
+SOURCE_KINDS = ("slurm", "htcondor", *WATCHED_KINDS)
 
 
 class Settings(BaseSettings):
@@ -49,6 +51,9 @@ class Settings(BaseSettings):
     cumulus: dict[Name, CumulusSettings] = {}
     rules: RuleSettings = Field(default_factory=RuleSettings)
     sinks: Sinks = Field(default_factory=Sinks)
+    reports: ReportSettings = Field(default_factory=ReportSettings)
+    web: WebSettings = Field(default_factory=WebSettings)
+    monitoring: MonitoringSettings = Field(default_factory=MonitoringSettings)
 
     @model_validator(mode="after")
     def _sources_differ(self) -> Self:
@@ -74,11 +79,16 @@ class Settings(BaseSettings):
 
     @property
     def central_stages(self) -> list[str]:
+        """Those that carry usage."""
         return ["intake", "stream", *(f"sink-{name}" for name in self.sinks.names)]
 
     @property
     def spools_dir(self) -> Path:
         return self.state_dir / "spool"
+
+    @property
+    def dashboard_url_file(self) -> Path:
+        return self.state_dir / "dashboard" / "url"
 
     @property
     def store_path(self) -> Path:
@@ -154,7 +164,7 @@ def _describe(problem: Any) -> str:
         message = f"give a list: values in [ ], or for sections a header [[{where}]] for each"
     if problem["type"] == "model_type" and problem["loc"]:
         message = f"give a section, and name each source in its header, as in [{problem['loc'][0]}.NAME]"
-        message = message if problem["loc"][0] in _SOURCE_KINDS else "give a section"
+        message = message if problem["loc"][0] in SOURCE_KINDS else "give a section"
     return f"{where}: " * bool(where) + message.removeprefix("Value error, ")
 
 
@@ -162,6 +172,8 @@ def _anchor_paths(section: BaseModel, base: Path) -> None:
     for name, value in section:
         if isinstance(value, Path):
             setattr(section, name, base / value.expanduser())
+        elif isinstance(value, dict):
+            value.update({key: base / path.expanduser() for key, path in value.items() if isinstance(path, Path)})
         for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
             if isinstance(inner, BaseModel):
                 _anchor_paths(inner, base)

@@ -6,17 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from coretally._config.values import Seconds, Section
+from coretally._config.values import Patterns, Seconds, Section, Text, listed
 from coretally._config.vo_map import read_vo_map
 from coretally.schemas._rules import MapRule, PilotRules, Rules, TaskRules, WorkflowRule
 
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-Text = Annotated[str, Field(min_length=1, max_length=200)]
-Patterns = Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1)]
 Span = Annotated[Seconds, Field(ge=1, le=100 * 365 * 86400)]
 _USUAL = PilotRules()
 
@@ -39,7 +32,7 @@ class PilotSettings(Section):
 
 
 class When(Section):
-    kind: Annotated[list[Literal["job", "pilot", "task"]], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    kind: Annotated[list[Literal["job", "pilot", "task"]], BeforeValidator(listed), Field(min_length=1)] | None = None
     reporter: Patterns | None = None
     site: Patterns | None = None
     source: Patterns | None = None

@@ -30,13 +30,18 @@ def duration(value: Any) -> Any:
     return value
 
 
+def local_moment(text: str) -> datetime:
+    """It has a zone only if it states an offset."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("give a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z") from None
+
+
 def utc_moment(value: Any) -> Any:
     """A date or time, in UTC unless it states an offset."""
     if isinstance(value, str):
-        try:
-            value = datetime.fromisoformat(value)
-        except ValueError:
-            raise ValueError("give a date such as 2026-01-31 or a time such as 2026-01-31T12:00:00Z") from None
+        value = local_moment(value)
     if isinstance(value, datetime):
         return value if value.tzinfo else value.replace(tzinfo=UTC)
     return datetime(value.year, value.month, value.day, tzinfo=UTC) if isinstance(value, date) else value
@@ -51,6 +56,12 @@ def matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Text = Annotated[str, Field(min_length=1, max_length=200)]
+Patterns = Annotated[list[Text], BeforeValidator(listed), Field(min_length=1)]
 Seconds = Annotated[float, BeforeValidator(duration), Field(ge=0, allow_inf_nan=False)]
 Period = Annotated[Seconds, Field(gt=0)]
 Name = Annotated[str, matching(NAME_PATTERN, "use up to 64 lower-case letters, digits and hyphens")]

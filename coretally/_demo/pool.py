@@ -60,10 +60,13 @@ def simulate(pilots: int, start: int, days: int, seed: int) -> list[SimulatedPil
     return made
 
 
-def snapshots(pilots: list[SimulatedPilot], start: int, days: int) -> Iterator[dict[str, Any]]:
-    """Lines for `import startd`. Each day, no collector answers two polls in which no pilot starts or ends."""
+def snapshots(pilots: list[SimulatedPilot], start: int, days: int, gap: int = POLL_SECONDS) -> Iterator[dict[str, Any]]:
+    """Lines for `import startd`, for a poll after each `gap` and whenever a pilot starts or ends.
+
+    In the first half hour of each day, no collector answers those of the first kind.
+    """
     needed = {time for pilot in pilots for time in (pilot.polls[0], pilot.polls[-1])}
-    for time in range(start, start + days * 86400, POLL_SECONDS):
+    for time in sorted({*range(start, start + days * 86400, gap), *needed}):
         if time % 86400 < 2 * POLL_SECONDS and time not in needed:
             yield {"time": time, "ads": [], "unreachable": True}
         else:

@@ -1,23 +1,26 @@
 """Feed simulated sites through the real pipeline, and check its totals against their own."""
 
+import contextlib
 import io
 import json
 import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from coretally._broker.server import LocalBroker
 from coretally._config import Settings
-from coretally._demo import pool, workflows
-from coretally._demo.sites import HEADER, SimulatedRun, simulate
+from coretally._demo import live, pool, workflows
+from coretally._demo.sites import SimulatedRun, bodies_of, simulate
 from coretally._errors import CoretallyError, SetupError
 from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.workflows import Backlog, Board
-from coretally._sacct.files import ReadOptions, read_file
+from coretally._reports.totals import Query, store_books, totals
 from coretally._startd.fields import Selection
 from coretally._startd.files import Reader
 from coretally._supervisor import Supervisor, stages_of
@@ -26,11 +29,17 @@ from coretally.schemas._accounts import Counts
 from coretally.schemas._lifecycle import Workflow
 from coretally.schemas._raw import StartdAds
 from coretally.sinks._store import database
-from coretally.sinks._store.report import report
 
-_SITES = {"north": 3000, "river": 1500, "uni-west": 500}  # and their jobs; each calls its cluster "hpc"
-_PILOTS = 40
-_DAYS = 7
+
+class _Past(NamedTuple):
+    days: int
+    jobs: dict[str, int]  # by site; each calls its cluster "hpc"
+    pilots: int
+    poll_gap: int
+
+
+_WEEK = _Past(7, {"north": 3000, "river": 1500, "uni-west": 500}, 40, pool.POLL_SECONDS)
+_MONTH = _Past(30, {"north": 6000, "river": 3500, "uni-west": 1500, live.BROKEN_SITE: 1000}, 60, 3 * 3600)
 _PATIENCE_SECONDS = 300
 _SETTINGS = """\
 state_dir = "."
@@ -49,15 +58,17 @@ vo = "earth-sky"
 """
 
 
-def prepare(folder: Path) -> Path:
+def prepare(folder: Path, *, serving: bool) -> Path:
     """Write the demo's settings, and drop the user's overrides so that it touches no real deployment."""
     for name in list(os.environ):
         if name.upper().startswith("CORETALLY_") and not name.upper().startswith("CORETALLY_BROKER__"):
             del os.environ[name]
     config = folder / "coretally.toml"
+    today = datetime.now(UTC).date()
+    served = live.SETTINGS.format(fortnight_ago=today - timedelta(14), in_a_quarter=today + timedelta(90))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        config.write_text(_SETTINGS)
+        config.write_text(_SETTINGS + served * serving)
     except OSError as error:
         raise SetupError(f"cannot write to {folder}: {error.strerror}") from error
     return config
@@ -67,35 +78,59 @@ def run(
     settings: Settings, config: Path, stop: threading.Event, say: Callable[[str], None]
 ) -> tuple[list[Workflow], str]:
     """Fill the store. Returns the workflows, and a sentence on what was verified."""
-    first_day = (int(time.time()) // 86400 - _DAYS - 1) * 86400
-    sites = {
-        site: list(simulate("hpc", jobs, first_day, _DAYS, seed)) for seed, (site, jobs) in enumerate(_SITES.items())
-    }
-    pilots = pool.simulate(_PILOTS, first_day, _DAYS, seed=1)
+    with _filled(settings, config, stop, say, _WEEK) as (cluster, _, verdict, _):
+        for account in source_accounts(cluster):
+            say(f"  {account.topic}: {account.counts}")
+        return _verified_workflows(Board(cluster)), verdict
+
+
+def serve(settings: Settings, config: Path, stop: threading.Event, say: Callable[[str], None]) -> None:
+    """Print the dashboard's URL, and keep work arriving until `stop`."""
+    with _filled(settings, config, stop, say, _MONTH) as (cluster, supervisor, verdict, began):
+        say(verdict)
+        with live.reporting(cluster, _MONTH.jobs, began, stop):
+            supervisor.run(stop, lambda: settings.dashboard_url_file.exists() or supervisor.failures > 2)
+            if not settings.dashboard_url_file.exists():
+                raise CoretallyError("the dashboard has not started")
+            say(f"Work keeps arriving, but not from {live.BROKEN_SITE}, whose Slurm is down. Ctrl-C ends it. Open:")
+            print(settings.dashboard_url_file.read_text(), end="", flush=True)
+            supervisor.run(stop)
+
+
+@contextlib.contextmanager
+def _filled(
+    settings: Settings, config: Path, stop: threading.Event, say: Callable[[str], None], past: _Past
+) -> Iterator[tuple[Cluster, Supervisor, str, int]]:
+    """Also gives the verdict, and the time of the laboratory's polls."""
+    first_day = (int(time.time()) // 86400 - past.days) * 86400
     say("Starting Apache Kafka on loopback (the first run fetches it, 44 MB)...")
-    with LocalBroker(settings.state_dir / "broker", settings.broker) as broker:
-        cluster = Cluster(settings.kafka, broker.address)
-        say("Three sites report a week of Slurm jobs, some late, some twice, and one row damaged...")
-        for site, runs in sites.items():
-            _report(Publisher.direct(cluster, site), runs, damaged=site == "river")
+    stages = [*stages_of(settings), *[("web",)] * bool(settings.web.enabled)]
+    with (
+        LocalBroker(settings.state_dir / "broker", settings.broker) as broker,
+        Supervisor(stages, config, broker) as supervisor,
+    ):
+        supervisor.run(stop, lambda: True)
+        cluster, now = Cluster(settings.kafka, broker.address), int(time.time())
+        say(f"Sites report {past.days} days of Slurm jobs, some late, some twice, and one row damaged...")
+        runs: list[SimulatedRun] = []
+        for seed, (site, jobs) in enumerate(past.jobs.items()):
+            ended = [run for run in simulate("hpc", jobs, first_day, past.days + 1, seed) if run.end < now - 60]
+            _report(Publisher.direct(cluster, site), ended, damaged=site == "river")
+            runs += ended
         say("An HTCondor pool reports pilots that split, vanish and return, and its collector is down at times...")
-        _report_pool(Publisher.direct(cluster, "grid"), pilots, first_day)
+        pilots = pool.simulate(past.pilots, first_day, past.days, seed=1)
+        _report_pool(Publisher.direct(cluster, "grid"), pool.snapshots(pilots, first_day, past.days, past.poll_gap))
         say("A laboratory has a Cromwell run on TES, an array, a DIGITS model and a ParaView flow under way...")
-        lab, now = Publisher.direct(cluster, workflows.SITE), int(time.time())
+        lab = Publisher.direct(cluster, workflows.SITE)
         for body in workflows.polls(now):
             lab.publish([body], now)
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        with Supervisor(stages_of(settings), config, broker) as supervisor:
-            supervisor.run(
-                stop,
-                lambda: supervisor.failures > 2 or time.monotonic() > deadline or _settled(cluster, settings),
-            )
-            if not _settled(cluster, settings):
-                raise CoretallyError("the demo was stopped" if stop.is_set() else "the pipeline did not catch up")
-        for account in source_accounts(cluster):
-            say(f"  {account.topic}: {account.counts}")
-        running = _verified_workflows(Board(cluster))
-    return running, _verify(settings, [run for runs in sites.values() for run in runs], pilots)
+        supervisor.run(
+            stop, lambda: supervisor.failures > 2 or time.monotonic() > deadline or _settled(cluster, settings)
+        )
+        if not _settled(cluster, settings):
+            raise CoretallyError("the demo was stopped" if stop.is_set() else "the pipeline did not catch up")
+        yield cluster, supervisor, _verify(settings, runs, pilots), now
 
 
 def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) -> None:
@@ -106,13 +141,11 @@ def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) ->
         "".join(run.lines() for run in runs[-200:]) + "hpc|9|9|COMPLETED|17\n" * damaged,
     )
     for text in polls:
-        publisher.publish(
-            read_file(io.BytesIO(f"{HEADER}\n{text}".encode()), "sacct.txt", ReadOptions(), lambda *_: None)
-        )
+        publisher.publish(bodies_of(text))
 
 
-def _report_pool(publisher: Publisher, pilots: list[pool.SimulatedPilot], first_day: int) -> None:
-    lines = "".join(json.dumps(snapshot) + "\n" for snapshot in pool.snapshots(pilots, first_day, _DAYS))
+def _report_pool(publisher: Publisher, snapshots: Iterable[dict[str, Any]]) -> None:
+    lines = "".join(json.dumps(snapshot) + "\n" for snapshot in snapshots)
     reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), int(time.time()))
     for moment, bodies in reader.polls(io.BytesIO(lines.encode()), "polls.jsonl"):
         publisher.publish(bodies, moment, wait=False)
@@ -145,7 +178,8 @@ def _verify(settings: Settings, runs: list[SimulatedRun], pilots: list[pool.Simu
     ]
     books += [(core_seconds, 0, 0) for core_seconds in workflows.FINISHED]
     expected = (len(books), *(sum(column) / 3600 for column in zip(*books, strict=True)))
-    found = report(settings.store_path, [], None, None)[0][: len(expected)]
+    with store_books(settings.store_path) as stored:
+        found = tuple(totals(stored, Query(), settings.reports)[0].values())[: len(expected)]
     if not all(math.isclose(a, b, rel_tol=1e-12) for a, b in zip(found, expected, strict=True)):
         raise CoretallyError(f"the store has {found} runs and core, GPU and CPU hours, but the sites ran {expected}")
     with database.reading(settings.store_path) as db:

@@ -1,6 +1,5 @@
 """A simulated site that goes on publishing Slurm jobs, to try a deployment with."""
 
-import io
 import threading
 import time
 from dataclasses import replace
@@ -10,10 +9,9 @@ import structlog
 
 from coretally import _pulse
 from coretally._config import Settings
-from coretally._demo.sites import HEADER, simulate
+from coretally._demo.sites import bodies_of, simulate
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
-from coretally._sacct.files import ReadOptions, read_file
 from coretally.producers._heartbeats import beating
 from coretally.producers._pseudonyms import pseudonyms_of
 from coretally.producers._publisher import Publisher
@@ -26,7 +24,7 @@ _JOBS = 10  # in each poll
 
 
 def run(cluster: Cluster, settings: Settings, interval: float, stop: threading.Event) -> None:
-    pseudonyms, vitals = pseudonyms_of(settings), Vitals(None, news := threading.Event())
+    pseudonyms, vitals = pseudonyms_of(settings), Vitals(CLUSTER, interval, None, news := threading.Event())
 
     def work() -> None:
         _publish(Publisher.direct(cluster, settings.site, pseudonyms), vitals, interval, stop)
@@ -48,8 +46,7 @@ def _publish(publisher: Publisher, vitals: Vitals, interval: float, stop: thread
             )
             for number, run in enumerate(simulate(CLUSTER, _JOBS, now, 1, seed=now))
         ]
-        text = HEADER + "\n" + "".join(run.lines() for run in runs)
-        publisher.publish(read_file(io.BytesIO(text.encode()), "simulated", ReadOptions(), lambda *_: None))
+        publisher.publish(bodies_of("".join(run.lines() for run in runs)))
         log.info("published", runs=len(runs))
         vitals.polled(now)
         _pulse.beat()

@@ -1,8 +1,12 @@
 """Seeded Slurm clusters that print sacct's output and keep their own totals to check the pipeline against."""
 
+import io
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from coretally._sacct.files import ReadOptions, read_file
+from coretally.schemas._raw import Body
 
 HEADER = (
     "Cluster|JobIDRaw|JobID|State|Submit|Start|End|ElapsedRaw|Partition|Account|User|ExitCode|AllocCPUS|"
@@ -32,10 +36,13 @@ class SimulatedRun:
     def core_seconds(self) -> int:
         return self.cores * self.wall_seconds
 
+    @property
+    def end(self) -> int:
+        return (self.start or self.submit + 60) + self.wall_seconds
+
     def lines(self, *, steps: bool = True) -> str:
         """As `SLURM_TIME_FORMAT=%s sacct -P` prints the run; without `steps`, as with `-X`."""
-        end = (self.start or self.submit + 60) + self.wall_seconds
-        times = f"{self.submit}|{self.start}|{end}|{self.wall_seconds}"
+        times = f"{self.submit}|{self.start}|{self.end}|{self.wall_seconds}"
         gpus = f",gres/gpu={self.gpus}" if self.gpus else ""
         tres = f"cpu={self.cores}{gpus},mem={2 * self.cores}G,node=1" if self.start else ""
         used = self.cpu_seconds if steps else 0
@@ -50,6 +57,10 @@ class SimulatedRun:
             job
             + f"{self.cluster}|{step}|{step}|COMPLETED|{times}||{self.project}||{held}|1|{900 * self.cores}M|batch\n"
         )
+
+
+def bodies_of(lines: str) -> Iterator[Body]:
+    return read_file(io.BytesIO(f"{HEADER}\n{lines}".encode()), "sacct.txt", ReadOptions(), lambda *_: None)
 
 
 def simulate(cluster: str, jobs: int, start: int, days: int, seed: int) -> Iterator[SimulatedRun]:

@@ -27,7 +27,7 @@ def polls(now: int) -> Iterator[Body]:
     flow, job = (f"{now - 2 * _HOUR:08x}{number:016x}" for number in (1, 2))
     tasks = [published(_shard(number, now), {"root_workflow_id"}) for number in range(10)]
     yield TesTasks(source="funnel", rows=tasks, lines=_lines(tasks), complete=True)
-    yield DigitsJobs(source="digits", rows=[_model(now)], lines=[1], complete=True)
+    yield DigitsJobs(source="digits", rows=[model(now)], lines=[1], complete=True)
     paraview = {"id": job, "status": "running", "name": "paraview", "queue_job_id": "4101", "cluster": "Campus"}
     taskflow = {"id": flow, "status": "running", "name": "wing flow", "owner": "grace"}
     rows = [taskflow | {"jobs": [paraview | {"scheduler": "slurm"}]}]
@@ -56,7 +56,7 @@ def _shard(number: int, now: int) -> dict[str, Any]:
 
     def attempt(hours_ago: float, hours: float | None) -> dict[str, str | None]:
         start = now - hours_ago * _HOUR
-        return {"start_time": _stamp(start), "end_time": _stamp(start + hours * _HOUR) if hours else None}
+        return {"start_time": stamp(start), "end_time": stamp(start + hours * _HOUR) if hours else None}
 
     state, logs = ("COMPLETE", [attempt(2, 1)]) if number < 6 else ("RUNNING", [attempt(1, None)])
     return {
@@ -64,14 +64,14 @@ def _shard(number: int, now: int) -> dict[str, Any]:
         "state": state if number < 8 else "QUEUED",
         "name": "variants.align",
         "description": f"{_RUN}:BackendJobDescriptorKey_CommandCallNode_variants.align:{number}:1",
-        "creation_time": _stamp(now - 3 * _HOUR),
+        "creation_time": stamp(now - 3 * _HOUR),
         "tags": {"root_workflow_id": _RUN},
         "resources": {"cpu_cores": 4},
         "logs": [attempt(2.75, 0.5)] * (number == 0) + logs * (number < 8),
     }
 
 
-def _model(now: int) -> dict[str, Any]:
+def model(now: int) -> dict[str, Any]:
     began = now - 3 * _HOUR
     history = [("I", began - 60), ("W", began - 59), ("R", began)]
     task = {"type": "CaffeTrainTask", "status_history": history, "progress": 0.6, "gpu_count": 2, "granted_gpus": 2}
@@ -87,7 +87,7 @@ def _queued(
     return names | times | {"NumCPUs": "", "tres-alloc": tres}
 
 
-def _stamp(time: float) -> str:
+def stamp(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat()
 
 

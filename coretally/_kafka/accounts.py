@@ -58,10 +58,9 @@ class RawExtent:
 def raw_extents(cluster: Cluster) -> dict[str, RawExtent]:
     """The offsets that each raw topic now holds, by its id."""
     names = [topic for topic in cluster.topic_names() if re.match(cluster.topics.raw_pattern, topic)]
-    return {
-        info.id: RawExtent(topic, cluster.start_offsets(topic, [0])[0], cluster.end_offsets(topic, [0])[0])
-        for topic, info in sorted(cluster.describe_all(names).items())
-    }
+    found = cluster.describe_all(names)
+    starts, ends = (ask([(topic, 0) for topic in found]) for ask in (cluster.starts_of, cluster.ends_of))
+    return {info.id: RawExtent(topic, starts[topic, 0], ends[topic, 0]) for topic, info in sorted(found.items())}
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +71,23 @@ class SourceAccount:
     last_complete_poll: int | None
 
 
+class Accounts:
+    """What the live generation has made of each raw topic's rows so far. Asking again reads only what is new."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._trackers = cluster, dict[int, Tracker]()
+
+    def read(self) -> list[SourceAccount]:
+        cluster, reached = self._cluster, {}
+        if generation := live_generation(cluster):
+            reached = self._trackers.setdefault(generation.number, Tracker(cluster, generation)).reached()
+        return [
+            SourceAccount(raw.topic, found.counts, raw.end - found.applied, found.last_complete_poll)
+            if (found := reached.get(topic_id))
+            else SourceAccount(raw.topic, Counts(), raw.end - raw.start, None)
+            for topic_id, raw in raw_extents(cluster).items()
+        ]
+
+
 def source_accounts(cluster: Cluster) -> list[SourceAccount]:
-    """What the live generation has made of each raw topic's rows so far."""
-    generation = live_generation(cluster)
-    reached = Tracker(cluster, generation).reached() if generation else {}
-    return [
-        SourceAccount(raw.topic, found.counts, raw.end - found.applied, found.last_complete_poll)
-        if (found := reached.get(topic_id))
-        else SourceAccount(raw.topic, Counts(), raw.end - raw.start, None)
-        for topic_id, raw in raw_extents(cluster).items()
-    ]
+    return Accounts(cluster).read()

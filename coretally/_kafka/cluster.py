@@ -4,7 +4,7 @@ import ctypes
 import logging
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,6 +32,7 @@ from coretally._errors import DeniedError, SetupError, TransientError
 from coretally._kafka.topics import Topics
 
 T = TypeVar("T")
+Place = tuple[str, int]  # a topic and a partition
 
 REQUEST_SECONDS = 30
 _CONNECT_SECONDS = 10
@@ -51,6 +52,10 @@ def _immortal(client: T) -> T:
     """Never destroyed, not even at exit: after a broker restart, librdkafka can wait for ever to do that."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
     return client
+
+
+def _by_partition(offsets: Mapping[Place, int]) -> dict[int, int]:
+    return {number: offset for (_, number), offset in offsets.items()}
 
 
 class Cluster:
@@ -257,12 +262,18 @@ class Cluster:
             raise self.denied(f"{' or '.join(sorted(lacking)).lower()} {topic}")
 
     def start_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
+        return _by_partition(self.starts_of([(topic, number) for number in partitions]))
+
+    def starts_of(self, places: Collection[Place]) -> dict[Place, int]:
+        return self._offsets(places, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
 
     def end_offsets(self, topic: str, partitions: Iterable[int], *, settled: bool = False) -> dict[int, int]:
+        return _by_partition(self.ends_of([(topic, number) for number in partitions], settled=settled))
+
+    def ends_of(self, places: Collection[Place], *, settled: bool = False) -> dict[Place, int]:
         """High watermarks, or with `settled` the offsets before which no transaction is still open."""
         level = IsolationLevel.READ_COMMITTED if settled else IsolationLevel.READ_UNCOMMITTED
-        return self._offsets(topic, partitions, OffsetSpec.latest(), level)
+        return self._offsets(places, OffsetSpec.latest(), level)
 
     def offset_at(self, topic: str, seconds: float) -> int:
         """Of the first message of partition 0 that is stamped at or after that time; its end if there is none."""
@@ -276,6 +287,9 @@ class Cluster:
     def group_offsets(
         self, group: str, topic: str, partitions: Iterable[int], *, stable: bool = False
     ) -> dict[int, int]:
+        return _by_partition(self.committed(group, [(topic, number) for number in partitions], stable=stable))
+
+    def committed(self, group: str, places: Collection[Place], *, stable: bool = False) -> dict[Place, int]:
         """Those that the group has committed. With `stable`, once no transaction is about to change them.
 
         A consumer that never joins asks for them. While a group has no coordinator, as after a broker's start, the
@@ -286,26 +300,27 @@ class Cluster:
             self._onlookers[group, stable] = _immortal(self.consumer(group, {"isolation.level": level}))
         onlooker = self._onlookers[group, stable]
         onlooker.poll(0)
-        found = onlooker.committed([TopicPartition(topic, number) for number in partitions], REQUEST_SECONDS)
+        found = onlooker.committed([TopicPartition(*place) for place in places], REQUEST_SECONDS) if places else []
         if errors := [at.error for at in found if at.error]:
             raise KafkaException(errors[0])
-        return {at.partition: at.offset for at in found if at.offset >= 0}
+        return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
 
-    def _offsets(self, topic: str, partitions: Iterable[int], spec: Any, level: IsolationLevel) -> dict[int, int]:
-        wanted = {TopicPartition(topic, partition): spec for partition in partitions}
+    def _offsets(self, places: Collection[Place], spec: Any, level: IsolationLevel) -> dict[Place, int]:
+        wanted, topics = {TopicPartition(*place): spec for place in places}, sorted({topic for topic, _ in places})
 
-        def ask() -> dict[int, int] | None:
+        def ask() -> dict[Place, int] | None:
             replies = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=REQUEST_SECONDS)
             try:
-                found = {at.partition: reply.result().offset for at, reply in replies.items()}
+                found = {(at.topic, at.partition): reply.result().offset for at, reply in replies.items()}
                 # When the connection is lost, librdkafka can answer -1001 with no error.
                 return found if all(offset >= 0 for offset in found.values()) else None
             except KafkaException as error:
                 self._note_error(error.args[0])  # a partition that is new or moving fails in many ways
-                self.admin.list_topics(topic, REQUEST_SECONDS)  # or a stale leader epoch is sent for ever
+                for topic in topics:
+                    self.admin.list_topics(topic, REQUEST_SECONDS)  # or a stale leader epoch is sent for ever
                 return None
 
-        return self.soon(ask, f"cannot learn the offsets of {topic}")
+        return self.soon(ask, f"cannot learn the offsets of {', '.join(topics[:3])}") if places else {}
 
     def soon(self, attempt: Callable[[], T | None], failure: str) -> T:
         """The first answer that is not None."""

@@ -1,27 +1,38 @@
-"""Read the latest heartbeat of each of a site's sources."""
+"""The latest heartbeat of each source."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import read_last
+from coretally._kafka.tail import Tail
 from coretally.schemas._heartbeat import Heartbeat
 
-_MOST = 2000  # Kafka compacts the topic hourly, so only a site that floods it has more
+_MOST = 5000  # for a site. Kafka compacts the topic hourly, so only a site that floods it has more
 
 
 class Heard(NamedTuple):
     heartbeat: Heartbeat
-    time: int  # by the broker's clock
+    time: float  # by the broker's clock
 
 
-def heartbeats_of(cluster: Cluster, site: str) -> dict[str, Heard]:
-    """By source. A site can write anything here, and what is not a heartbeat is passed over."""
-    topic, latest = cluster.topics.heartbeats(site), {}
-    for message in read_last(cluster, topic, cluster.end_offsets(topic, [0]), _MOST) if cluster.describe(topic) else ():
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            heartbeat = msgspec.json.decode(message.value() or b"", type=Heartbeat)
-            latest[(message.key() or b"").decode()] = Heard(heartbeat, message.timestamp()[1] // 1000)
-    return latest
+class Heartbeats:
+    def __init__(self, cluster: Cluster) -> None:
+        self._names, self._tail = cluster.topics, Tail(cluster, _MOST)
+        self._latest: dict[tuple[str, str], Heard] = {}
+        self.close = self._tail.close
+
+    def of(self, sources: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Heard]:
+        """By site and source. A site can write anything here, and what is not a heartbeat is passed over."""
+        wanted = set(sources)
+        for messages in self._tail.read({self._names.heartbeats(site) for site, _ in wanted}):
+            for message in messages:
+                with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    source = self._names.site_and_source(message.topic() or "")[0], (message.key() or b"").decode()
+                    heartbeat = msgspec.json.decode(message.value() or b"", type=Heartbeat)
+                    self._latest[source] = Heard(heartbeat, message.timestamp()[1] / 1000)
+            for stray in [source for source in self._latest if source not in wanted][:-_MOST]:
+                del self._latest[stray]
+        return {source: heard for source, heard in self._latest.items() if source in wanted}

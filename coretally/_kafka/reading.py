@@ -1,5 +1,6 @@
 """Read topics: up to their present end, or for as long as a stage runs."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,9 +11,10 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from coretally import _pulse
 from coretally._errors import DeniedError, SetupError, TransientError
-from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster, Place
 
 _Callback = Callable[[Consumer, list[TopicPartition]], None]
+READ_TO_AN_END: dict[str, object] = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 
 
@@ -61,34 +63,42 @@ def read_range(
     cluster: Cluster, topic: str, starts: Mapping[int, int], ends: Mapping[int, int]
 ) -> Iterator[list[Message]]:
     """The committed messages of each partition from its start to before its end, in batches."""
-    waiting = {partition for partition, start in starts.items() if ends[partition] > max(start, 0)}
-    if not waiting:
+    if not any(ends[partition] > max(start, 0) for partition, start in starts.items()):
         return
-    options = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
-    consumer = cluster.consumer(cluster.topics.reader_group, options)
-    try:
+    with contextlib.closing(cluster.consumer(cluster.topics.reader_group, READ_TO_AN_END)) as consumer:
         consumer.list_topics(topic, REQUEST_SECONDS)  # spares the half second before librdkafka asks by itself
-        consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in waiting])
-        deadline = time.monotonic() + 4 * REQUEST_SECONDS
-        while waiting:
-            batch = []
-            for message in consumer.consume(10_000, 0.02):
-                _, partition, offset = position_of(message)
-                error = message.error()
-                if error and error.code() != KafkaError._PARTITION_EOF:
-                    raise failure_of(message, error)
-                if offset >= ends[partition]:
-                    waiting.discard(partition)
-                elif not error:
-                    batch.append(message)
-            if batch:
+        places = ({(topic, number): offset for number, offset in offsets.items()} for offsets in (starts, ends))
+        for batch in read_places(cluster, consumer, *places):
+            if threading.current_thread() is threading.main_thread():  # and not one that only looks on
                 _pulse.beat()
-                yield batch
-                deadline = time.monotonic() + 4 * REQUEST_SECONDS
-            elif waiting and time.monotonic() > deadline:
-                raise TransientError(cluster.explain(f"no progress in reading {topic}"))
-    finally:
-        consumer.close()
+            yield batch
+
+
+def read_places(
+    cluster: Cluster, consumer: Consumer, starts: Mapping[Place, int], ends: Mapping[Place, int]
+) -> Iterator[list[Message]]:
+    """The same over several topics, with a consumer that has READ_TO_AN_END."""
+    if not (waiting := {place for place, start in starts.items() if ends[place] > max(start, 0)}):
+        return
+    consumer.assign([TopicPartition(*place, starts[place]) for place in waiting])
+    deadline = time.monotonic() + 4 * REQUEST_SECONDS
+    while waiting:
+        batch = []
+        for message in consumer.consume(10_000, 0.02):
+            topic, partition, offset = position_of(message)
+            error = message.error()
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise failure_of(message, error)
+            if offset >= ends[topic, partition]:
+                waiting.discard((topic, partition))
+            elif not error:
+                batch.append(message)
+        if batch:
+            yield batch
+            deadline = time.monotonic() + 4 * REQUEST_SECONDS
+        elif waiting and time.monotonic() > deadline:
+            raise TransientError(cluster.explain(f"no progress in reading {min(waiting)[0]}"))
+    consumer.unassign()
 
 
 def read_all(cluster: Cluster, topic: str, *, settled: bool = True) -> Iterator[list[Message]]:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC
 from typing import Any, NamedTuple
 
 from coretally._kafka.accounts import Tracker, raw_extents
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
 from coretally._replay.losses import NEVER, TABLE_KEY, TAINTED, WITH_RAW, open_pilots, put_raw
+from coretally._reports import pieces
+from coretally._reports.sql import Statement
 from coretally._scratch.database import Scratch
 from coretally._scratch.records import (
     CONTENT,
@@ -21,7 +24,6 @@ from coretally._scratch.records import (
     value_sql,
 )
 from coretally.schemas._replay import Replay
-from coretally.sinks._store.report import LABELS, bounds, keys_sql, pieces_sql
 from coretally.streams._pilots.meter import OPEN, OPEN_PREFIX
 
 CHANGES = ("created", "corrected", "retracted")
@@ -96,18 +98,23 @@ class Diff:
 
     def totals(self, by: Sequence[str]) -> list[tuple[Any, ...]]:
         """A row of `by` and TOTALS for each group. A record that moves counts in both of its groups."""
-        keys = keys_sql(by)
-        labels = "".join(f'"{name}", ' for name in LABELS if name in by)
+        keys, statement = [pieces.key_sql(name) for name in by], Statement(self._scratch.db)
+        labels = "".join(f'"{name}", ' for name in pieces.LABELS if name in by)
         sides = " UNION ALL ".join(
             f"""SELECT {labels} record_id, what, start_time, core_seconds, gpu_seconds, cpu_seconds, attributes,
-                    coalesce(end_time, start_time, submit_time, to_timestamp(0)) AS end_time, false AS billed_elsewhere,
-                    {sign} * (end_time IS NOT NULL AND NOT billed_elsewhere)::INT AS weight
+                    partial, coalesce(end_time, start_time, submit_time, to_timestamp(0)) AS end_time,
+                    false AS billed_elsewhere, {sign} * (end_time IS NOT NULL AND NOT billed_elsewhere)::INT AS weight
                 FROM changes JOIN {table} USING (record_id) WHERE place = {place} AND what != '{absent}'"""
             for table, place, sign, absent in (
                 ("live", "old_place", -1, "created"),
                 ("staged", "new_place", 1, "retracted"),
             )
         )
+        runs = pieces.runs_sql(f"({sides})")
+        if set(by) & set(pieces.PERIODS):
+            cut = pieces.daily_sql(statement, runs, *pieces.extent(statement, runs), UTC)
+        else:
+            cut = pieces.whole_sql(runs, 0, pieces.FOREVER)
         hours = "".join(f", sum({n}_seconds * share * weight) / 3600 AS {n}" for n in ("core", "gpu", "cpu"))
         amounts = "greatest(core, 0)", "greatest(-core, 0)", "core", "gpu", "cpu"
         named = "".join(f"{key} AS key_{number}, " for number, key in enumerate(keys))
@@ -117,11 +124,11 @@ class Diff:
                 {", ".join(f"round(coalesce(fsum({amount}), 0), 9) + 0" for amount in amounts)}
             FROM (
                 SELECT {named} record_id, what, bool_or(ends_here) AS counted {hours}
-                FROM ({pieces_sql(f"({sides})", by)}) GROUP BY ALL
+                FROM {cut} GROUP BY ALL
             )
             GROUP BY ALL ORDER BY ALL
         """
-        return [row for row in self._scratch.run(query, bounds(None, None)) if any(row[len(keys) :])]
+        return [row for row in statement.run(query).fetchall() if any(row[len(keys) :])]
 
     def fields(self) -> dict[str, int]:
         """How many of the corrected records differ in each field, the commonest first."""

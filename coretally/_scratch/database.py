@@ -23,7 +23,7 @@ _SETTINGS = OFFLINE | {"threads": "2", "memory_limit": "384MB", "preserve_insert
 class Scratch:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._db = self._connect()
+        self.db = self._connect()
         self.run("CREATE TABLE IF NOT EXISTS positions (name VARCHAR, topic_id VARCHAR, number BIGINT, next BIGINT)")
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
@@ -32,17 +32,17 @@ class Scratch:
         return db
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     def run(self, sql: str, parameters: object = None) -> list[tuple[Any, ...]]:
-        return self._db.execute(sql, parameters).fetchall()
+        return self.db.execute(sql, parameters).fetchall()
 
     def one(self, sql: str, parameters: object = None) -> Any:
         return self.run(sql, parameters)[0][0]
 
     def batches(self, sql: str, size: int = 5000) -> Iterator[list[tuple[Any, ...]]]:
         """Other queries may run between them."""
-        with self._db.cursor() as cursor:
+        with self.db.cursor() as cursor:
             cursor.execute("SET TimeZone = 'UTC'").execute(sql)
             while rows := cursor.fetchmany(size):
                 yield rows
@@ -57,9 +57,9 @@ class Scratch:
     def add(self, table: str, frame: Frame, selection: str = "*") -> None:
         """`place` numbers a table's rows as they arrive, so that a range of them is quick to find."""
         first = self.one(f"SELECT count(*) FROM {table}")
-        self._db.register("batch", frame)
+        self.db.register("batch", frame)
         self.run(f"INSERT INTO {table} BY NAME SELECT {selection}, {first} + row_number() OVER () AS place FROM batch")
-        self._db.unregister("batch")
+        self.db.unregister("batch")
 
     def follow(
         self, cluster: Cluster, topic: str, table: str, columns: str, take: Callable[[list[Message], str], None]
@@ -83,8 +83,8 @@ class Scratch:
             at |= {number: offset + 1 for _, number, offset in map(position_of, messages)}
             if (rows := rows + len(messages)) >= ROWS_PER_OPENING:
                 self._commit(table, info.id, at)
-                self._db.close()
-                self._db, rows = self._connect(), 0
+                self.db.close()
+                self.db, rows = self._connect(), 0
                 self.run("BEGIN")
         self._commit(table, info.id, ends)
 

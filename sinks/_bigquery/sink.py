@@ -16,6 +16,7 @@ import msgspec
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 
+from coretally import _pulse
 from coretally._config.sinks import BigQuerySettings
 from coretally._errors import SetupError, TransientError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
@@ -93,6 +94,7 @@ class _Sink:
             raise _RebuiltError
 
     def _take_over(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        _pulse.own((self._topic, at.partition) for at in partitions)
         if not partitions:
             return
         resume, committed = {}, consumer.committed(partitions, REQUEST_SECONDS)

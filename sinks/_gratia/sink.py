@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 
 from coretally import _pulse
 from coretally._config.sinks import GratiaSettings
@@ -31,6 +31,7 @@ from coretally.sinks._gratia.entries import Entry, Page, State
 from coretally.sinks._gratia.ledger import SentLedger, messages_of, open_sent_ledger
 from coretally.sinks._gratia.terms import NO_VO
 from coretally.sinks._reading import UsageReader
+from coretally.sinks._shown import ShownOffsets
 
 log = structlog.get_logger()
 
@@ -46,9 +47,9 @@ def run(cluster: Cluster, settings: GratiaSettings, state_dir: Path, stop: threa
         with contextlib.ExitStack() as stack:
             collector = stack.enter_context(contextlib.closing(Collector(settings)))
             ledger = stack.enter_context(open_sent_ledger(cluster, state_dir))
-            outsider = cluster.consumer(cluster.topics.sink_group("gratia"))  # the group's offsets only show the lag
+            outsider = cluster.consumer(cluster.topics.sink_group("gratia"))
             stack.callback(outsider.close)
-            sink = _Sink(cluster, ledger, collector, outsider.consumer_group_metadata(), stop)
+            sink = _Sink(cluster, ledger, collector, outsider, stop)
             if not adopted:  # afterwards it follows the ledger, to which `acknowledge` may write
                 ledger.adopt(settings, acknowledged=False)
                 adopted = True
@@ -88,13 +89,14 @@ def _frozen(entries: Iterable[Entry]) -> list[Frozen]:
 
 class _Sink:
     def __init__(
-        self, cluster: Cluster, ledger: SentLedger, collector: Collector, group: object, stop: threading.Event
+        self, cluster: Cluster, ledger: SentLedger, collector: Collector, outsider: Consumer, stop: threading.Event
     ) -> None:
         self._cluster, self._ledger, self._collector = cluster, ledger, collector
-        self._index, self._group, self._stop = ledger.index, group, stop
+        self._index, self._group, self._stop = ledger.index, outsider.consumer_group_metadata(), stop
         self._usage = open_ledger(cluster).usage
         self._reader = UsageReader(cluster, "gratia", self._usage.id)
         self._writer = TransactionalWriter(cluster, cluster.topics.sink_group("gratia"))
+        self._outsider, self._shown = outsider, ShownOffsets(outsider, cluster.topics.usage, self._usage.partitions)
         ledger.catch_up()
 
     def run(self) -> None:
@@ -115,6 +117,8 @@ class _Sink:
                 self._commit(decider.page())
                 self._deliver()
             if not (busy or waiting):
+                self._shown.show(self._index.positions(self._usage.id))
+                self._outsider.poll(0)
                 self._stop.wait(_IDLE_SECONDS)
 
     def _read_to_the_end(self) -> bool:
@@ -156,6 +160,8 @@ class _Sink:
             try:
                 for outcome in self._collector.deliver(_frozen(queued)):
                     page.outcomes += [(record_id, outcome.refusal) for record_id in outcome.record_ids]
+                    _pulse.beat()
+                    _pulse.step()
                     if outcome.refusal:
                         log.error("set a record aside", record_id=outcome.record_ids[0], reason=outcome.refusal)
                     if self._stop.is_set():

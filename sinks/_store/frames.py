@@ -38,9 +38,9 @@ _CONTAINER_HEAD = fastavro.parse_schema(
 
 
 class Frame:
-    """Shows DuckDB only the Arrow stream of a polars frame; given the frame itself, it would need pyarrow."""
+    """Shows only the Arrow stream of a table. Given each other's own, DuckDB and polars would need pyarrow."""
 
-    def __init__(self, frame: polars.DataFrame) -> None:
+    def __init__(self, frame: Any) -> None:
         self._frame = frame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:

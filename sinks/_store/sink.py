@@ -16,6 +16,7 @@ from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import position_of, read_range, take
 from coretally._kafka.stage import keep_running
 from coretally.sinks._reading import UsageReader
+from coretally.sinks._shown import ShownOffsets
 from coretally.sinks._store import database
 from coretally.sinks._store.frames import bounded, readable
 
@@ -65,15 +66,12 @@ class _Sink:
                 [TopicPartition(topic, n, stored.get(n, OFFSET_BEGINNING)) for n in range(self._usage.partitions)]
             )
             log.info("ready", path=str(self._path))
-            written = time.monotonic()
+            written, shown = time.monotonic(), ShownOffsets(consumer, topic, self._usage.partitions)
             while not self._stop.is_set():
                 for messages in bounded(take(consumer, _BATCH, _BATCH_SECONDS)):
-                    if positions := self._write(messages):  # the group's offsets only show the lag
-                        consumer.commit(
-                            offsets=[TopicPartition(topic, *at) for at in positions.items()],
-                            asynchronous=True,
-                        )
+                    self._write(messages)
                     written = time.monotonic()
+                shown.show(self._positions)
                 idle = time.monotonic() - written > _IDLE_SECONDS
                 if idle or self._rows >= database.ROWS_PER_OPENING or database.readers_are_waiting(self._path):
                     self._close()
@@ -115,15 +113,14 @@ class _Sink:
             self._db.close()
         self._db, self._rows = None, 0
 
-    def _write(self, messages: list[Message]) -> dict[int, int]:
+    def _write(self, messages: list[Message]) -> None:
         if self._cluster.describe(self._cluster.topics.usage) != self._usage:
             raise TransientError(f"{self._cluster.topics.usage} has changed while it was being read")
         frame = readable(messages, self._reader)
         if (db := self._open()) is None:
-            return {}
+            return
         if not self._rows and database.positions(db, self._usage.id) != self._positions:
             raise _ReplacedError
         database.append(db, frame, self._usage.id, messages)
-        self._positions |= (positions := {number: offset + 1 for _, number, offset in map(position_of, messages)})
+        self._positions |= {number: offset + 1 for _, number, offset in map(position_of, messages)}
         self._rows += len(messages)
-        return positions

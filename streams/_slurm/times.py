@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from coretally._errors import BadDataError
-from coretally._sacct.zones import zone_named
+from coretally._zones import zone_named
 from coretally.streams._slurm.values import WITHIN_HOUR, invalid
 
 Stamp = int | tuple[int, int] | None  # a pair is a local time that happened twice

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple, force_setattr
 
-from coretally.schemas._lifecycle import Event, Kind, State
+from coretally.schemas._lifecycle import Change, Event, Kind, State
 from coretally.schemas._times import moment
 
 History = tuple[tuple[int, State], ...]
@@ -107,7 +107,8 @@ def history_of(points: Iterable[tuple[int | None, State]], unless: int | None = 
 
 def event_of(unit: Unit, generation: int) -> Event:
     time = moment(unit.history[-1][0]) if unit.history else None
+    history = tuple(Change(at, state) for t, state in unit.history if (at := moment(t))) if unit.workflow else ()
     return Event(  # by position, for speed
         1, generation, unit.reporter, unit.source, unit.kind, unit.id, unit.sequence, unit.job_id, unit.name,
-        unit.user, unit.workflow, unit.state, unit.native_state, time, unit.count,
+        unit.user, unit.workflow, unit.state, unit.native_state, time, unit.count, history,
     )  # fmt: skip

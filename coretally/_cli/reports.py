@@ -1,0 +1,160 @@
+"""`report` and `allocations`."""
+
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from datetime import datetime
+from enum import StrEnum
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from coretally._cli.common import ConfigOption, groups_in, require, require_period, start
+from coretally._cli.output import Format, FormatOption, Printer, say
+from coretally._config import Settings
+from coretally._config.values import local_moment
+from coretally._errors import BadDataError, SetupError
+from coretally._zones import zone_named
+
+if TYPE_CHECKING:
+    from coretally._reports.totals import Query
+
+_SHOWN = {
+    "jobs": ",", "core_hours": ",.2f", "gpu_hours": ",.2f", "cpu_hours": ",.2f", "cpu_efficiency": ".1%",
+    "cpu_known": ".1%", "cpu_estimated": ".1%", "idle_core_hours": ",.2f", "cost": ",.2f", "hepscore_hours": ",.2f",
+}  # fmt: skip
+_LEFT_OUT = {
+    "unpriced_core_hours": "core-hours that have no rate, and add no cost",
+    "unpriced_gpu_hours": "GPU-hours that have no rate, and add no cost",
+    "unscored_core_hours": "core-hours that have no benchmark, and add no HEPscore-hours",
+}
+
+
+class Export(StrEnum):
+    TABLE = "table"
+    JSONL = "jsonl"
+    CSV = "csv"
+    PARQUET = "parquet"
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return local_moment(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def report(
+    by: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B,...",
+            help="Any of site, reporter, source, kind, vo, project, group, user, queue, state, workflow_id, name, "
+            "day, month.",
+        ),
+    ] = "site",
+    since: Annotated[datetime | None, typer.Option("--from", parser=_moment, metavar="DATE", help="Start.")] = None,
+    until: Annotated[
+        datetime | None, typer.Option("--to", parser=_moment, metavar="DATE", help="End; this moment is left out.")
+    ] = None,
+    tz: Annotated[
+        str | None,
+        typer.Option(metavar="ZONE", help="Of days, months, --from and --to. Default: reports.tz, which is UTC."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=VALUE", help="Only such records. May be repeated; no value means unknown."),
+    ] = None,
+    form: Annotated[
+        Export, typer.Option("--format", help="A table shows the main fields, and the others all.")
+    ] = Export.TABLE,
+    config: ConfigOption = None,
+) -> None:
+    """Total jobs, core-hours, GPU-hours, CPU efficiency and cost from the store."""
+    settings = _with_a_store(config, "report")
+    from coretally._reports.days import moment_in
+    from coretally._reports.pieces import FOREVER
+    from coretally._reports.totals import Query
+
+    try:
+        zone = zone_named(tz or settings.reports.tz)
+    except BadDataError as error:
+        raise SetupError(f"--tz: {error}") from None
+    first, end = moment_in(since, zone) if since else 0, moment_in(until, zone) if until else FOREVER
+    require_period(first if since else None, end if until else None)
+    if form is Export.PARQUET and sys.stdout.isatty():
+        raise SetupError("Parquet is not text; send it to a file, as in: --format parquet > usage.parquet")
+    print_report(settings, Query(groups_in(by), first, end, zone, _filters(where or [])), form)
+
+
+def _with_a_store(config: Path | None, command: str) -> Settings:
+    require("store")
+    settings = start(config, command)
+    if "store" not in settings.sinks.names and not settings.store_path.exists():
+        raise SetupError(f"`{command}` reads the store, which is off; add a [sinks.store] section to the settings")
+    return settings
+
+
+def _filters(given: Sequence[str]) -> dict[str, list[str]]:
+    from coretally._reports.pieces import LABELS
+
+    filters: dict[str, list[str]] = {}
+    for name, equals, value in (text.encode(errors="replace").decode().partition("=") for text in given):
+        if not equals or name not in LABELS:
+            raise SetupError(f"--where takes FIELD=VALUE, with one of {', '.join(LABELS)}")
+        filters.setdefault(name, []).append(value)
+    return filters
+
+
+def print_report(settings: Settings, query: "Query", form: Export) -> None:
+    from coretally._reports import totals
+
+    with totals.store_books(settings.store_path) as books:
+        rows, unknown = totals.totals(books, query, settings.reports), totals.unmetered(books, query)
+    names = totals.fields_of(query.by, settings.reports)
+    if form is Export.PARQUET:
+        _write_parquet(rows, names, query.by)
+    else:
+        shown = dict.fromkeys(query.by, "") | {name: spec for name, spec in _SHOWN.items() if name in names}
+        Printer(Format(form), names, shown, widest=80).print(rows)
+    for name, meaning in _LEFT_OUT.items():
+        if hours := sum(row.get(name, 0) for row in rows):
+            say(f"{meaning}: {hours:,.2f}")
+    if unknown:
+        say(f"runs of unknown size or length, which add no hours: {unknown:,}")
+    elif not rows:
+        say(f"the store has no {'such ' * bool(query.filters)}usage in that period")
+
+
+def _write_parquet(rows: list[dict[str, Any]], names: Sequence[str], by: Sequence[str]) -> None:
+    import polars
+
+    schema = {
+        name: polars.String if name in by else polars.Int64 if name == "jobs" else polars.Float64 for name in names
+    }
+    frame = polars.DataFrame(rows, schema=schema)
+    frame.with_columns(polars.col("^day$").str.to_date("%Y-%m-%d")).write_parquet(file := BytesIO())
+    sys.stdout.buffer.write(file.getvalue())
+
+
+def allocations(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
+    """Show what is used and left of each allocation, and the day on which it will run out."""
+    settings = _with_a_store(config, "allocations")
+    from coretally._reports.allocations import Balance, balances
+    from coretally._reports.totals import store_books
+
+    if not settings.reports.allocations:
+        raise SetupError("the settings have no [[reports.allocations]]")
+    with store_books(settings.store_path) as books:
+        found = balances(books, settings.reports, settings.reports.allocations, time.time())
+    shown = dict.fromkeys(("name", "state", "unit"), "") | dict.fromkeys(
+        ("amount", "used", "remaining", "per_day"), ",.2f"
+    )
+    Printer(form, [f.name for f in fields(Balance)], shown | {"runs_out": "", "until": ""}).print(
+        list(map(asdict, found))
+    )
+    if short := sum(bool(balance.uncounted_hours) for balance in found):
+        say(f"allocations that lack hours which have no rate or benchmark: {short:,}; see --format csv")

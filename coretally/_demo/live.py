@@ -1,0 +1,153 @@
+"""Simulated sites that go on reporting, so that the dashboard has something to show as it happens."""
+
+import contextlib
+import io
+import json
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from msgspec.structs import replace as changed
+
+from coretally._demo import workflows
+from coretally._demo.pool import SimulatedPilot
+from coretally._demo.sites import bodies_of, simulate
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.stage import keep_running
+from coretally._startd.fields import Selection
+from coretally._startd.files import Reader
+from coretally._tes.fields import published
+from coretally.producers._heartbeats import beating
+from coretally.producers._publisher import Publisher
+from coretally.producers._vitals import Vitals
+from coretally.schemas._raw import Body, DigitsJobs, StartdAds, TesTasks
+
+BROKEN_SITE = "coast"
+SETTINGS = """
+[web]
+enabled = true
+
+[reports]
+currency = "EUR"
+rates = [
+    {{ core_hour = 0.012, gpu_hour = 0.45 }},
+    {{ since = {fortnight_ago}, core_hour = 0.014 }},
+    {{ when = {{ kind = "pilot" }}, core_hour = 0.006 }},
+]
+benchmarks = [
+    {{ hepscore_per_core = 11.0 }},
+    {{ when = {{ site = "north" }}, hepscore_per_core = 15.8 }},
+    {{ when = {{ site = "river", queue = "batch" }}, hepscore_per_core = 13.2 }},
+]
+allocations = [
+    {{ name = "Sky survey", when = {{ project = "astro" }}, until = {in_a_quarter}, core_hours = 250_000 }},
+    {{ name = "Climate models", when = {{ project = "climate" }}, until = {in_a_quarter}, cost = 900 }},
+    {{ name = "Training runs", when = {{ project = "ml" }}, gpu_hours = 7_000 }},
+]
+"""
+_INTERVAL = 4
+_SHARDS, _SHARD_GAP, _RUN_GAP = 16, 6, 150
+
+Poll = Callable[[int], Iterable[Body]]
+
+
+@contextlib.contextmanager
+def reporting(cluster: Cluster, slurm_sites: Iterable[str], began: int, stop: threading.Event) -> Iterator[None]:
+    """`began` is the time of the laboratory's first polls."""
+    polls: dict[str, dict[str, Poll | None]] = {site: {"hpc": partial(_jobs, site)} for site in slurm_sites}
+    polls[BROKEN_SITE] = {"hpc": None}
+    polls["grid"] = {"pool": partial(_pool, began)}
+    polls[workflows.SITE] = {"funnel": partial(_runs, began), "digits": partial(_model, began), "hpc": _nothing}
+    polls[workflows.SITE]["hpccloud"] = lambda _: [body for body in workflows.polls(began) if body.source == "hpccloud"]
+    threads = [threading.Thread(target=_report, args=(cluster, *site, stop), daemon=True) for site in polls.items()]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join(5)
+
+
+def _report(cluster: Cluster, site: str, polls: dict[str, Poll | None], stop: threading.Event) -> None:
+    news = threading.Event()
+    vitals = {source: Vitals(source, _INTERVAL, None, news) for source in polls}
+
+    def work() -> None:
+        publisher = Publisher.direct(cluster, site)
+        while not stop.is_set():
+            for source, poll in polls.items():
+                if poll:
+                    publisher.publish(poll(now := int(time.time())), now)
+                    vitals[source].polled(now)
+                else:
+                    vitals[source].failed("poll", "sacct: error: Problem talking to the database: Connection refused")
+            stop.wait(_INTERVAL)
+
+    with beating(cluster, site, vitals, 10, news):
+        keep_running(cluster, work, stop)
+
+
+def _jobs(site: str, now: int) -> Iterable[Body]:
+    """One short job has just ended, and is numbered by the time."""
+    *_, run = simulate("hpc", 1, now, 1, seed=now + sum(site.encode()))
+    wall = 30 + now % 90 if run.start else 0
+    cpu = run.cpu_seconds * wall // max(1, run.wall_seconds) + bool(wall)
+    short = replace(
+        run, job_id=now, submit=now - wall - 60, start=run.start and now - wall, wall_seconds=wall, cpu_seconds=cpu
+    )
+    return bodies_of(short.lines())
+
+
+def _nothing(now: int) -> Iterable[Body]:
+    return [changed(body, rows=[], lines=[]) for body in _jobs("", now)]
+
+
+def _pool(began: int, now: int) -> Iterable[Body]:
+    """Pilots that began some hours ago, and do not end."""
+    pilots = (
+        SimulatedPilot(
+            1000 + n,
+            ("LAKE_CE", "PLAINS_CE")[n % 2],
+            8,
+            0,
+            4 + n % 5,
+            0.8,
+            range(began - 2400 * (n + 1), now + 1),
+            range(0),
+        )
+        for n in range(12)
+    )
+    snapshot = json.dumps({"time": now, "ads": [ad for pilot in pilots for ad in pilot.ads(now)]}) + "\n"
+    reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), now)
+    return [body for _, bodies in reader.polls(io.BytesIO(snapshot.encode()), "poll") for body in bodies]
+
+
+def _model(began: int, now: int) -> Iterable[Body]:
+    return [DigitsJobs(source="digits", rows=[workflows.model(began) | {"saved_at": now}], lines=[1], complete=True)]
+
+
+def _runs(began: int, now: int) -> Iterable[Body]:
+    """A Cromwell run starts every few minutes, and its shards one after another."""
+    submitted = now - (now - began) % _RUN_GAP
+    run, tasks = uuid.UUID(int=submitted * 0x9E3779B97F4A7C15F39CC061, version=4), []
+    for shard in range(_SHARDS):
+        start = submitted + 2 + shard * _SHARD_GAP
+        end = start + 14 + shard * 7 % 23
+        attempt = {"start_time": workflows.stamp(start), "end_time": workflows.stamp(end) if end <= now else None}
+        task = {
+            "id": f"{submitted:x}-{shard}",
+            "state": "COMPLETE" if end <= now else "RUNNING" if start <= now else "QUEUED",
+            "name": "assembly.polish",
+            "description": f"{run}:BackendJobDescriptorKey_CommandCallNode_assembly.polish:{shard}:1",
+            "creation_time": workflows.stamp(submitted),
+            "tags": {"root_workflow_id": str(run)},
+            "resources": {"cpu_cores": 16},
+            "logs": [attempt] * (start <= now),
+        }
+        tasks.append(published(task, {"root_workflow_id"}))
+    return [TesTasks(source="funnel", rows=tasks, lines=list(range(1, _SHARDS + 1)), complete=True)]

@@ -1,0 +1,1 @@
+"""How sources and stages are doing: for `status`, the Health page, metrics and health checks."""

@@ -1,0 +1,63 @@
+"""How far a stage is behind its input, from its group's offsets.
+
+Transaction markers take up offsets too, so it is the first real message that says whether anything waits.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from coretally._kafka.cluster import Cluster, Place
+from coretally._kafka.generations import Generation
+from coretally._kafka.tail import Tail
+
+
+@dataclass(frozen=True, slots=True)
+class Lag:
+    offsets: int  # that wait. A few more than the messages
+    oldest: float | None  # when the first message that waits was written
+    reached: int  # the sum of the stage's positions
+
+    def seconds(self, now: float) -> float:
+        return 0 if self.oldest is None else max(0, now - self.oldest)
+
+
+class LagMeter:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._tail = cluster, Tail(cluster)
+        self._seen: dict[tuple[str, Place], tuple[int, int, float | None]] = {}  # a start, an end, what is between
+        self.close = self._tail.close
+
+    def of(
+        self,
+        stage: str,
+        generation: Generation,
+        only: Collection[Place] | None = None,
+        owed: Mapping[Place, int] | None = None,
+    ) -> Lag:
+        """`owed` has the first offsets that the stage has read, but has yet to deliver."""
+        group, places = self._input_of(stage, generation)
+        places = [place for place in places if only is None or place in only]
+        starts = dict.fromkeys(places, 0) | self._cluster.committed(group, places)
+        starts |= {place: min(offset, starts[place]) for place, offset in (owed or {}).items() if place in starts}
+        ends = self._cluster.ends_of(places, settled=True)
+        behind = [place for place in places if starts[place] < ends[place]]
+        if unknown := {place: starts[place] for place in behind if not self._knows(stage, place, starts, ends)}:
+            for place, written in self._tail.next_times(unknown).items():
+                self._seen[stage, place] = starts[place], ends[place], written
+        waiting = {place: written for place in behind if (written := self._seen[stage, place][2]) is not None}
+        return Lag(sum(ends[p] - starts[p] for p in waiting), min(waiting.values(), default=None), sum(starts.values()))
+
+    def _knows(self, stage: str, place: Place, starts: Mapping[Place, int], ends: Mapping[Place, int]) -> bool:
+        start, end, written = self._seen.get((stage, place), (None, None, None))
+        return start == starts[place] and (written is not None or end == ends[place])
+
+    def _input_of(self, stage: str, generation: Generation) -> tuple[str, list[Place]]:
+        names, partitions = self._cluster.topics, range(generation.partitions)
+        if stage == "intake":
+            raw = [topic for topic in self._cluster.topic_names() if re.match(names.raw_pattern, topic)]
+            return names.of_generation(generation.number, "intake"), [(topic, 0) for topic in raw]
+        if stage == "stream":
+            topic, group = (names.of_generation(generation.number, name) for name in ("observations", "meter"))
+            return group, [(topic, number) for number in partitions]
+        return names.sink_group(stage.removeprefix("sink-")), [(names.usage, number) for number in partitions]

@@ -1,0 +1,44 @@
+"""The newest rejects, counted by source and by kind of reason."""
+
+import contextlib
+import re
+from datetime import UTC, datetime
+
+import msgspec
+
+from coretally._health.verdicts import Rejects
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.tail import Tail
+from coretally.schemas._accounts import Reject
+
+NEWEST = 20_000
+_KINDS = 50  # for each source
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*\d\S*""")
+
+
+class RejectKinds:
+    def __init__(self, cluster: Cluster) -> None:
+        self._topic, self._tail, self._generation = cluster.topics.rejects, Tail(cluster, NEWEST), 0
+        self._kinds: dict[tuple[str | None, ...], dict[str, Rejects]] = {}
+        self.close = self._tail.close
+
+    def of(self, generation: int) -> list[Rejects]:
+        """The latest first. A promoted replay has set aside again all that it could not use."""
+        if generation != self._generation:
+            self._generation, self._kinds, self._tail.positions = generation, {}, {}
+        for messages in self._tail.read([self._topic]):
+            for message in messages:
+                with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                    reject = msgspec.json.decode(message.value() or b"", type=Reject)
+                    if (reject.generation or generation) >= generation:
+                        self._count(reject, datetime.fromtimestamp(message.timestamp()[1] // 1000, UTC))
+        found = [rejects for kinds in self._kinds.values() for rejects in reversed(kinds.values())]
+        return sorted(found, key=lambda rejects: rejects.time, reverse=True)
+
+    def _count(self, reject: Reject, time: datetime) -> None:
+        kinds = self._kinds.setdefault(where := (reject.reporter, reject.source, reject.stage), {})
+        before = kinds.pop(kind := _PARTICULARS.sub("", reject.reason[:300]), None)
+        count = before.count + 1 if before else 1
+        kinds[kind] = Rejects(*where, count, time, reject.reason, reject.file, reject.line, reject.text)
+        if len(kinds) > _KINDS:
+            del kinds[next(iter(kinds))]

@@ -1,0 +1,204 @@
+"""What the health view holds, and how each part is judged. The time is passed in."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+from coretally._health.lag import Lag
+from coretally._kafka.accounts import SourceAccount
+from coretally._kafka.heartbeats import Heard
+from coretally.schemas._heartbeat import MISSED
+
+_ON_ITS_WAY_SECONDS = 2  # a heartbeat follows each poll, but not at once
+_MOST_SKEW_SECONDS = 300
+_RECENT_SECONDS = 3600
+PAUSED = "metering is paused until `coretally replay promote` has finished; if it has stopped, run it again"
+
+Severity = Literal["warning", "critical"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    site: str
+    source: str
+    state: Literal["ok", "failing", "ended", "silent", "unknown"] = "unknown"
+    version: str | None = None
+    heard: datetime | None = None
+    cursor: datetime | None = None
+    clock_skew_seconds: int | None = None
+    spooled_chunks: int | None = None
+    unmetered_chunks: int | None = None
+    rows_set_aside: int | None = None
+    last_error: str | None = None
+    last_error_time: datetime | None = None
+    spooled_bytes: int | None = None
+    last_poll: datetime | None = None
+    poll_interval_seconds: float | None = None
+    missed_polls: int | None = None
+    flagged: bool = False
+    retired: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    stage: str
+    state: Literal["ok", "behind", "stalled"]
+    lag_seconds: float
+    lag_offsets: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rejects:
+    """Rows that were set aside for one kind of reason, and the latest of them."""
+
+    site: str | None
+    source: str | None
+    stage: str
+    count: int
+    time: datetime
+    reason: str
+    file: str | None
+    line: int | None
+    text: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    severity: Severity
+    text: str
+    site: str | None = None  # None for the centre's own
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    time: datetime
+    sources: Sequence[Source] = ()
+    stages: Sequence[Stage] = ()
+    rejects: Sequence[Rejects] = ()
+    corrections: dict[str, int] | None = None  # by site. None without Gratia
+    paused: bool = False
+    unreadable: Sequence[Problem] = ()  # parts of the view that are missing or out of date
+
+    def of_site(self, site: str | None) -> "Health":
+        if site is None:
+            return self
+        vague = [replace(p, text="the centre cannot read all of its own state") for p in self.unreadable[:1]]
+        return Health(
+            self.time,
+            [source for source in self.sources if source.site == site],
+            (),
+            [rejects for rejects in self.rejects if rejects.site == site],
+            None if self.corrections is None else {site: self.corrections.get(site, 0)},
+            self.paused,
+            vague,
+        )
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The gravest first."""
+        return sorted(_problems(self), key=lambda problem: problem.severity)
+
+    @property
+    def state(self) -> Literal["ok", "warning", "critical"]:
+        return problems[0].severity if (problems := self.problems) else "ok"
+
+
+def moment(epoch: float | None) -> datetime | None:
+    return None if epoch is None else datetime.fromtimestamp(int(epoch), UTC)
+
+
+def judge_source(
+    site: str, name: str, heard: Heard | None, account: SourceAccount | None, now: float, *, retired: bool
+) -> Source:
+    metered = account.last_complete_poll if account else None
+    source = Source(site, name, last_poll=moment(metered), retired=retired)
+    if account:
+        source = replace(source, unmetered_chunks=account.waiting, rows_set_aside=account.counts.rejected)
+    if heard is None:
+        return source
+    beat = heard.heartbeat
+
+    def by_the_broker(epoch: int | None) -> float | None:
+        return None if epoch is None else max(0, heard.time - max(0, beat.time - epoch))
+
+    silent = beat.interval is not None and now - heard.time > MISSED * beat.interval + 10
+    polled = by_the_broker(beat.polled) or metered  # a producer that keeps being restarted has never polled
+    since, missed = polled or by_the_broker(beat.started), None
+    if beat.poll_interval and since:
+        missed = int(max(0, now - since - _ON_ITS_WAY_SECONDS) / beat.poll_interval)
+    return replace(
+        source,
+        state="silent" if silent else "failing" if beat.failing else "ended" if beat.interval is None else "ok",
+        version=beat.version,
+        heard=moment(heard.time),
+        cursor=moment(beat.cursor),
+        clock_skew_seconds=beat.time - int(heard.time),
+        spooled_chunks=beat.spooled_chunks,
+        spooled_bytes=beat.spooled_bytes,
+        last_error=beat.last_error,
+        last_error_time=moment(beat.last_error_time),
+        last_poll=moment(polled),
+        poll_interval_seconds=beat.poll_interval,
+        missed_polls=missed,
+        flagged=not retired and (silent if missed is None else missed >= MISSED),
+    )
+
+
+def judge_stage(
+    name: str, lag: Lag, pulse_age: float | None, moved_age: float | None, now: float, patience: float
+) -> Stage:
+    """The ages say when its own pulse, and its offsets, last showed progress, as far as that is known here."""
+    seconds = lag.seconds(now)
+    at_work = any(age is not None and age <= patience for age in (pulse_age, moved_age))
+    stalled = (pulse_age is not None or seconds > patience) and not at_work
+    return Stage(
+        name, "stalled" if stalled else "behind" if seconds > patience else "ok", round(seconds, 1), lag.offsets
+    )
+
+
+def spoken(seconds: float) -> str:
+    unit, size = next(
+        ((u, s) for u, s in (("days", 86400), ("hours", 3600), ("minutes", 60)) if seconds >= 2 * s), ("seconds", 1)
+    )
+    return f"{seconds // size:,.0f} {unit}"
+
+
+def _problems(health: Health) -> Iterator[Problem]:
+    yield from health.unreadable
+    for stage in health.stages:
+        waiting = f"its input has waited for {spoken(stage.lag_seconds)}"
+        if stage.state == "stalled":
+            yield Problem("critical", f"{stage.stage} makes no progress" + f"; {waiting}" * bool(stage.lag_offsets))
+        elif stage.state == "behind":
+            yield Problem("warning", f"{stage.stage} is catching up; {waiting}")
+    if health.paused:
+        yield Problem("warning", PAUSED)
+    for source in (source for source in health.sources if not source.retired):
+        yield from _of_source(source, health.time)
+    recent = {
+        (r.site, r.source, r.stage): r
+        for r in reversed(health.rejects)
+        if (health.time - r.time).total_seconds() < _RECENT_SECONDS
+    }
+    for rejects in recent.values():
+        whose = f"rows of {rejects.site}/{rejects.source}" if rejects.site else f"records for {rejects.stage}"
+        yield Problem("warning", f"{whose} were set aside in the last hour: {rejects.reason}", rejects.site)
+
+
+def _of_source(source: Source, now: datetime) -> Iterator[Problem]:
+    name, site = f"{source.site}/{source.source}", source.site
+    why = {
+        "failing": f"it fails with: {source.last_error}",
+        "ended": "its producer has been stopped",
+        "silent": "its producer is down or cut off",
+    }.get(source.state, "its producer is down, cut off or waiting for an answer")
+    if source.flagged:
+        last = f"for {spoken((now - source.last_poll).total_seconds())}" if source.last_poll else "yet"
+        yield Problem("critical", f"{name} has not reported {last}; {why}", site)
+    elif source.state in ("failing", "silent"):
+        yield Problem("warning", f"{name}: {why}", site)
+    if abs(skew := source.clock_skew_seconds or 0) > _MOST_SKEW_SECONDS:
+        yield Problem(
+            "warning", f"the clock of {name} is {spoken(abs(skew))} {'ahead' if skew > 0 else 'behind'}", site
+        )

@@ -1,0 +1,118 @@
+"""Gather the health view from Kafka. Asking again reads only what is new."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from confluent_kafka import KafkaException
+
+from coretally import _pulse
+from coretally._config import Settings
+from coretally._errors import CoretallyError
+from coretally._health.gratia import GratiaBooks
+from coretally._health.lag import LagMeter
+from coretally._health.rejects import RejectKinds
+from coretally._health.verdicts import Health, Problem, Source, Stage, judge_source, judge_stage
+from coretally._kafka.accounts import Accounts, SourceAccount
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import Generation, history_of
+from coretally._kafka.heartbeats import Heartbeats
+from coretally._pulse import Sample
+
+T = TypeVar("T")
+
+
+class HealthView:
+    """For one thread. At a site it holds only that site's sources."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, gratia: GratiaBooks | None = None) -> None:
+        """Whoever gives `gratia` keeps it fresh."""
+        self._cluster, self._settings, self._stack = cluster, settings, contextlib.ExitStack()
+        self._accounts, self._gratia, self._refreshes_gratia = Accounts(cluster), gratia, gratia is None
+        self._heartbeats = self._stack.enter_context(contextlib.closing(Heartbeats(cluster)))
+        self._lag = self._stack.enter_context(contextlib.closing(LagMeter(cluster)))
+        self._rejects = self._stack.enter_context(contextlib.closing(RejectKinds(cluster)))
+        if settings.central and settings.sinks.gratia and not gratia:
+            self._gratia = self._stack.enter_context(contextlib.closing(GratiaBooks(cluster, settings.state_dir)))
+        self._moved: dict[str, tuple[int, float | None]] = {}  # each stage's position, and when it was seen to change
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def take(self) -> Health:
+        """Raises if the sources cannot be read. Any other part that cannot is named as a problem."""
+        unreadable: list[Problem] = []
+
+        def part(name: str, read: Callable[[], T]) -> T | None:
+            try:
+                return read()
+            except (CoretallyError, KafkaException) as error:
+                unreadable.append(Problem("warning", f"cannot read {name}: {self._cluster.cause_of(error)}"))
+                return None
+
+        settings, gratia = self._settings, self._gratia
+        sources = self._sources()
+        if (history := history_of(self._cluster) if settings.central else None) is None:
+            if settings.central:
+                unreadable.append(Problem("critical", "the centre has never run; start `coretally up`"))
+            return Health(datetime.now(UTC), sources, unreadable=unreadable)
+        if gratia and self._refreshes_gratia:
+            part("Gratia's ledger", gratia.refresh)
+        stages = part("the stages' lag", lambda: [self._stage(name, history.live) for name in settings.central_stages])
+        rejects = part("the rejects", lambda: self._rejects.of(history.live.number))
+        paused = not history.may_write(history.live.number, replaying=False)
+        corrections = gratia.counts if gratia else None
+        return Health(datetime.now(UTC), sources, stages or (), rejects or (), corrections, paused, unreadable)
+
+    def _sources(self) -> list[Source]:
+        settings, names = self._settings, self._cluster.topics
+        accounts: dict[str, SourceAccount | None]
+        if settings.central:
+            accounts = {account.topic: account for account in self._accounts.read()}
+        else:
+            own = (topic for topic in self._cluster.topic_names() if topic.startswith(names.of_site(settings.site)))
+            accounts = dict.fromkeys(topic for topic in own if re.match(names.raw_pattern, topic))
+        by_source = {names.site_and_source(topic): account for topic, account in accounts.items()}
+        heard, now = self._heartbeats.of(by_source), time.time()
+        return [
+            judge_source(*source, heard.get(source), account, now, retired=self._is_retired(*source))
+            for source, account in by_source.items()
+        ]
+
+    def _is_retired(self, site: str, source: str) -> bool:
+        return any(
+            fnmatchcase(name, p) for p in self._settings.monitoring.retired for name in (site, f"{site}/{source}")
+        )
+
+    def _stage(self, name: str, generation: Generation) -> Stage:
+        owed = self._gratia.owed if self._gratia and name == "sink-gratia" else None
+        lag, now = self._lag.of(name, generation, owed=owed), time.time()
+        reached, moved = self._moved.get(name, (lag.reached, None))
+        self._moved[name] = lag.reached, (moved := now if reached != lag.reached else moved)
+        pulse, patience = _pulse.age_of(self._settings.state_dir, name), self._settings.monitoring.stall_after
+        return judge_stage(name, lag, pulse, None if moved is None else now - moved, now, patience)
+
+
+def samples_of(health: Health) -> Iterator[Sample]:
+    yield Sample("coretally_health_timestamp_seconds", health.time.timestamp())
+    yield Sample("coretally_metering_paused", health.paused)
+    for source in (source for source in health.sources if not source.retired):
+        figures = {
+            "flagged": source.flagged,
+            "failing": source.state == "failing",
+            "last_poll_timestamp_seconds": source.last_poll.timestamp() if source.last_poll else None,
+            "clock_skew_seconds": source.clock_skew_seconds,
+            "unmetered_chunks": source.unmetered_chunks,
+            "rejected_rows_total": source.rows_set_aside,
+        }
+        labels = {"site": source.site, "source": source.source}
+        yield from (Sample(f"coretally_source_{name}", value, labels) for name, value in figures.items())
+    for stage in health.stages:
+        yield Sample("coretally_lag_offsets", stage.lag_offsets, {"stage": stage.stage})
+        yield Sample("coretally_lag_seconds", stage.lag_seconds, {"stage": stage.stage})
+    for site, count in (health.corrections or {}).items():
+        yield Sample("coretally_gratia_corrections", count, {"site": site})

@@ -1,0 +1,58 @@
+"""Notice from Kafka that a stage has work waiting and does not get on with it, whatever its own loop believes."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+from confluent_kafka import KafkaException
+
+from coretally import _pulse
+from coretally._errors import CoretallyError
+from coretally._health.lag import Lag, LagMeter
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import existing_history
+from coretally._pulse import Sample
+
+_CONCERN = "its input waits and it does not move on, or Kafka gives no answer"
+_LONGEST_GAP_SECONDS = 10
+
+
+@contextlib.contextmanager
+def watched(cluster: Cluster, stage: str, patience: float) -> Iterator[None]:
+    """`cluster` must be for this alone."""
+    ending, latest = threading.Event(), list[Lag]()
+
+    def look(meter: LagMeter, before: object) -> object:
+        history = existing_history(cluster)
+        latest[:] = [lag := meter.of(stage, history.live, _pulse.state.owned)]
+        paused = stage in ("intake", "stream") and not history.may_write(history.live.number, replaying=False)
+        if (reached := (lag.reached, _pulse.state.steps)) != before or lag.oldest is None or paused:
+            _pulse.met(_CONCERN, gap)
+        return reached
+
+    def watch() -> None:
+        if ending.wait(gap):
+            return
+        with contextlib.closing(LagMeter(cluster)) as meter:
+            reached = None
+            while not ending.is_set():
+                with contextlib.suppress(CoretallyError, KafkaException):
+                    reached = look(meter, reached)
+                ending.wait(gap)
+
+    def samples() -> Iterator[Sample]:
+        for lag in latest[:]:
+            yield Sample("coretally_stage_lag_offsets", lag.offsets)
+            yield Sample("coretally_stage_lag_seconds", lag.seconds(time.time()))
+            yield Sample("coretally_stage_position_offsets", lag.reached)
+
+    gap = min(_LONGEST_GAP_SECONDS, patience / 4)
+    _pulse.met(_CONCERN, gap)
+    _pulse.state.gauges.append(samples)
+    (thread := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ending.set()
+        thread.join(1)

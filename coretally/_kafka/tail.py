@@ -1,0 +1,75 @@
+"""Keep up with some topics through one consumer, by asking now and then for what is new."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from coretally._errors import TransientError
+from coretally._kafka.cluster import REQUEST_SECONDS, Cluster, Place
+from coretally._kafka.reading import READ_TO_AN_END, failure_of, position_of, read_places
+
+
+class Tail:
+    """It is for views of the ledger, and goes on with the oldest message where some have expired.
+
+    With `back`, it starts each partition that many offsets before its end, and never falls further behind.
+    """
+
+    def __init__(self, cluster: Cluster, back: int | None = None) -> None:
+        self._cluster, self._back = cluster, back
+        options = READ_TO_AN_END | {"auto.offset.reset": "earliest", "max.partition.fetch.bytes": 256 << 10}
+        self._consumer = cluster.consumer(cluster.topics.reader_group, options)
+        self._known: set[str] = set()
+        self.positions: dict[tuple[str, int], int] = {}  # by the topic's id and the partition
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def read(self, topics: Iterable[str]) -> Iterator[list[Message]]:
+        """What has been committed since the last call. `positions` includes each batch as it is given."""
+        found = self._cluster.describe_all(topics)
+        ends = self._cluster.ends_of(
+            [(name, n) for name, info in found.items() for n in range(info.partitions)], settled=True
+        )
+        starts = {}
+        for (topic, number), end in ends.items():
+            reached = self.positions.get((found[topic].id, number), 0)
+            starts[topic, number] = max(reached if reached <= end else 0, 0 if self._back is None else end - self._back)
+        self._introduce(found)
+        for messages in read_places(self._cluster, self._consumer, starts, ends):
+            self.positions |= {
+                (found[m.topic() or ""].id, m.partition() or 0): position_of(m)[2] + 1 for m in _lasts(messages)
+            }
+            yield messages
+        self.positions |= {(found[topic].id, number): end for (topic, number), end in ends.items()}
+
+    def next_times(self, starts: Mapping[Place, int]) -> dict[Place, float | None]:
+        """When the first committed message from each offset was written. None if there is none."""
+        found: dict[Place, float | None] = {}
+        self._introduce(topic for topic, _ in starts)
+        self._consumer.assign([TopicPartition(*place, offset) for place, offset in starts.items()])
+        deadline = time.monotonic() + REQUEST_SECONDS
+        try:
+            while len(found) < len(starts):
+                if time.monotonic() > deadline:
+                    raise TransientError(self._cluster.explain("no answer to a fetch"))
+                for message in self._consumer.consume(1000, 0.02):
+                    if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                        raise failure_of(message, error)
+                    if (place := position_of(message)[:2]) not in found:
+                        found[place] = None if error else message.timestamp()[1] / 1000
+                        self._consumer.assign([TopicPartition(*p, starts[p]) for p in starts if p not in found])
+        finally:
+            self._consumer.unassign()
+        return found
+
+    def _introduce(self, topics: Iterable[str]) -> None:
+        """Spares the half second before librdkafka asks by itself."""
+        for topic in set(topics) - self._known:
+            self._consumer.list_topics(topic, REQUEST_SECONDS)
+            self._known.add(topic)
+
+
+def _lasts(messages: list[Message]) -> Iterable[Message]:
+    return {(message.topic(), message.partition()): message for message in messages}.values()

@@ -1,0 +1,190 @@
+"""A narrow copy of the store with sums for each day, which the dashboard can query while the sink has the store.
+
+It is only an index. It starts again if the store's rows are not those that it has read, or if it is of another
+release of DuckDB, another format or another zone.
+"""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+import polars
+
+from coretally._errors import SetupError
+from coretally._reports import pieces
+from coretally._reports.days import day_of, start_of
+from coretally._reports.pieces import ACCOUNT, AGAIN, FOREVER, LABELS, quoted
+from coretally._reports.sql import Statement
+from coretally._reports.totals import Books
+from coretally._zones import zone_named
+from coretally.sinks._store import database
+from coretally.sinks._store.frames import Frame
+
+FORMAT = 1
+_ROWS_AT_ONCE = 400_000
+_NARROW = f"""
+    hash(record_id) AS key, record_id, generation, revision, change, job_id, {quoted(LABELS)} partial, billed_elsewhere,
+    cores, gpus, core_seconds, gpu_seconds, cpu_seconds, cpu_basis, start_time IS NOT NULL AS started, {pieces.RUN},
+    topic_id, kafka_partition, kafka_offset
+"""
+_RANK = "generation DESC, revision DESC, topic_id, kafka_offset, place"  # as in the store's view
+CURRENT = "head AND change != 'retracted'"
+_BILLED = f"{CURRENT} AND NOT billed_elsewhere"
+_RUNS = f"(SELECT * FROM records WHERE {_BILLED})"
+_DAY_KEYS = quoted([*ACCOUNT, "day"])
+
+
+class Reached(NamedTuple):
+    rows: int
+    of: int
+
+
+class Index:
+    """One thread calls `read_on`. Any number may read, each through its own `books`."""
+
+    def __init__(self, path: Path, store: Path, tz: str) -> None:
+        self._store, self.zone = store, zone_named(tz)
+        self.db = _open(path, json.dumps([FORMAT, duckdb.__version__, tz]))
+        self._writer, self._writing = self.db.cursor(), threading.Lock()
+        self._writer.execute(f"""
+            CREATE TEMP TABLE given ({database.COLUMNS_SQL});
+            CREATE TABLE IF NOT EXISTS records AS SELECT 0::BIGINT AS place, {_NARROW}, true AS head FROM given;
+            CREATE OR REPLACE TABLE accrued AS FROM records LIMIT 0;
+            CREATE TABLE IF NOT EXISTS reached AS
+                SELECT 0::BIGINT AS rows, 0::BIGINT AS total, -1::BIGINT AS place, '' AS witness;
+        """)
+        statement = Statement(self._writer)
+        statement.run(f"CREATE TABLE IF NOT EXISTS days AS {self._days_sql(statement, _RUNS, 0, 0)}")
+
+    def close(self) -> None:
+        self.db.close()
+
+    @contextlib.contextmanager
+    def books(self, *, accrued: bool = False) -> Iterator[Books]:
+        """All that is asked of them is answered from one moment."""
+        with contextlib.closing(self.db.cursor()) as db:
+            db.begin()
+            if accrued:
+                yield Books(db, "(SELECT * FROM accrued WHERE NOT billed_elsewhere)", "accrued")
+            else:
+                yield Books(db, _RUNS, "records", ("days", self.zone))
+
+    def reached(self, books: Books | None = None) -> Reached:
+        """As those books have it, or else for the thread that writes."""
+        return Reached(*(books.db if books else self._writer).execute("SELECT rows, total FROM reached").fetchall()[0])
+
+    def read_on(self) -> bool:
+        """Takes one turn with the store. False if it had nothing new."""
+        [(rows, place, witness)] = self._writer.execute("SELECT rows, place, witness FROM reached").fetchall()
+        with database.reading(self._store) as store:
+            query = "SELECT count(*), count(*) FILTER (rowid <= ?), max(rowid) FROM usage_versions"
+            [(total, known, last)] = store.execute(query, [place]).fetchall()
+            if anew := (known, _witness(store, place)) != (rows, witness):
+                rows, place = 0, -1
+            if rows == total and not anew:
+                return False
+            until = min(place + _ROWS_AT_ONCE, -1 if last is None else last)
+            unread = f"FROM usage_versions WHERE rowid BETWEEN {place + 1} AND {until}"
+            new = polars.DataFrame(Frame(store.sql(f"SELECT rowid AS place, {_NARROW} {unread}")))
+            witness = _witness(store, until)
+        with self._transaction() as db:
+            db.register("frame", Frame(new))
+            db.execute("CREATE TEMP TABLE fresh AS FROM frame")
+            if anew:
+                db.execute("TRUNCATE records; TRUNCATE days")
+            self._add(db)
+            update = "UPDATE reached SET rows = ?, total = ?, place = ?, witness = ?"
+            db.execute(update, [rows + len(new), total, until, witness])
+        return True
+
+    def put_accrued(self, frames: Sequence[Frame]) -> None:
+        """The records that open pilots would give if they closed now."""
+        with self._transaction() as db:
+            db.execute("TRUNCATE accrued")
+            for frame in frames:
+                db.register("frame", frame)
+                db.execute(f"INSERT INTO accrued SELECT 0, {_NARROW}, true FROM frame")
+                db.unregister("frame")
+            db.execute("DELETE FROM accrued WHERE key IN (SELECT key FROM records WHERE kind = 'pilot')")
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self._writing, contextlib.closing(self.db.cursor()) as db:  # closing rolls back
+            db.begin()
+            yield db
+            db.commit()
+
+    def _add(self, db: duckdb.DuckDBPyConnection) -> None:
+        """New records are added to their days. Days that lose a version are summed again, so nothing is subtracted."""
+        rivals = "place, record_id, generation, revision, topic_id, kafka_offset"
+        db.execute(f"""
+            CREATE TEMP TABLE met AS SELECT place FROM records WHERE head AND key IN (SELECT key FROM fresh);
+            CREATE TEMP TABLE losers AS SELECT place FROM (
+                SELECT {rivals} FROM records WHERE place IN (FROM met) UNION ALL SELECT {rivals} FROM fresh
+            ) QUALIFY row_number() OVER (PARTITION BY record_id ORDER BY {_RANK}) > 1;
+            CREATE TEMP TABLE lost AS
+            SELECT began, ended FROM records WHERE place IN (FROM losers) AND {_BILLED};
+            UPDATE records SET head = false WHERE place IN (FROM losers);
+            CREATE TEMP TABLE added AS SELECT *, place NOT IN (FROM losers) AS head FROM fresh;
+            INSERT INTO records FROM added;
+            DELETE FROM accrued WHERE key IN (SELECT key FROM fresh);
+        """)
+        statement, added = Statement(db), f"(SELECT * FROM added WHERE {_BILLED})"
+        statement.run(f"CREATE TEMP TABLE sums AS {self._days_sql(statement, added, 0, FOREVER)}")
+        touched = "day IN (SELECT day FROM sums)"
+        db.execute(f"""
+            CREATE TEMP TABLE merged AS SELECT {_DAY_KEYS} min(lo) AS lo, {AGAIN}
+            FROM (FROM days WHERE {touched} UNION ALL FROM sums) GROUP BY ALL;
+            DELETE FROM days WHERE {touched};
+            INSERT INTO days FROM merged ORDER BY day;
+        """)
+        periods = "SELECT min(began), max(ended) FROM lost WHERE ended IS NOT NULL GROUP BY ended // 86400 ORDER BY 1"
+        for start, end in self._stretches(db.execute(periods).fetchall()):
+            db.execute(f"DELETE FROM days WHERE lo >= {start} AND lo < {end}")
+            statement.run(f"INSERT INTO days {self._days_sql(statement, _RUNS, start, end)} ORDER BY day")
+
+    def _stretches(self, periods: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Whole days that cover the periods, which are in the order of their starts."""
+        merged: list[tuple[int, int]] = []
+        for first, last in periods:
+            start = start_of(day_of(first, self.zone), self.zone)
+            end = start_of(day_of(last, self.zone) + timedelta(1), self.zone)
+            if merged and start <= merged[-1][1]:
+                start, before = merged.pop()
+                end = max(end, before)
+            merged.append((start, end))
+        return merged
+
+    def _days_sql(self, statement: Statement, runs: str, start: int, end: int) -> str:
+        """`lo` is some moment of the day."""
+        period = pieces.extent(statement, runs) if end == FOREVER else (start, end)
+        cut = pieces.daily_sql(statement, runs, *period, self.zone)
+        return f"SELECT * FROM {pieces.sums_sql(cut, _DAY_KEYS + 'min(lo) AS lo,')}"
+
+
+def _witness(store: duckdb.DuckDBPyConnection, place: int) -> str:
+    """What tells one row of the store from any other."""
+    query = f"SELECT record_id, topic_id, kafka_partition, kafka_offset FROM usage_versions WHERE rowid = {place:d}"
+    return "".join(map(json.dumps, store.execute(query).fetchall()))
+
+
+def _open(path: Path, identity: str) -> duckdb.DuckDBPyConnection:
+    config = {**database.OFFLINE, "memory_limit": "1GB", "preserve_insertion_order": "true"}
+    with contextlib.suppress(duckdb.Error), contextlib.ExitStack() as unless_it_fits:
+        db = unless_it_fits.enter_context(duckdb.connect(path, config=dict(config)))
+        if db.execute("FROM identity").fetchall() == [(identity,)]:
+            unless_it_fits.pop_all()
+            return db
+    try:
+        for file in (path, path.with_name(f"{path.name}.wal")):
+            file.unlink(missing_ok=True)
+        db = duckdb.connect(path, config=dict(config))
+        db.execute("CREATE TABLE identity AS SELECT ? AS text", [identity])
+    except (OSError, duckdb.Error) as error:
+        raise SetupError(f"cannot make the dashboard's index {path}: {error}") from error
+    return db

@@ -1,0 +1,93 @@
+"""Spread each billed run evenly from its start to its end, and add up the pieces."""
+
+from collections.abc import Iterable, Sequence
+from datetime import tzinfo
+
+import msgspec
+
+from coretally._errors import SetupError
+from coretally._reports.days import DAY, spans
+from coretally._reports.sql import Statement
+
+FOREVER = 1 << 40
+PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
+ACCOUNT = ("reporter", "site", "source", "kind", "vo", "project", "group", "user", "queue")  # few differ in a day
+LABELS = (*ACCOUNT, "state", "workflow_id", "name")
+GROUPS = (*LABELS, *PERIODS)
+
+# From a usage record, what the pieces need besides its labels and amounts.
+RUN = """
+    epoch(end_time)::BIGINT AS ended, least(epoch(start_time)::BIGINT, epoch(end_time)::BIGINT) AS began,
+    NOT partial AND NOT list_contains(attributes, {'key': 'resumed', 'value': 'true'}) AS counted,
+    try_cast([a.value FOR a IN attributes IF a.key = 'idle_core_seconds'][1] AS DOUBLE) AS idle
+"""
+# Each can be added up again. Null means that no piece knew it.
+SUMS = {
+    "jobs": "count(*) FILTER (ends_here AND counted)",
+    "core": "fsum(core_seconds * share)",
+    "gpu": "fsum(gpu_seconds * share)",
+    "cpu": "fsum(cpu_seconds * share)",
+    "known": "fsum(CASE WHEN cpu_seconds IS NULL THEN 0 ELSE core_seconds END * share)",
+    "estimated": "fsum(CASE WHEN cpu_seconds IS NULL OR cpu_basis = 'measured' THEN 0 ELSE core_seconds END * share)",
+    "idle": "fsum(idle * share)",
+}
+AGAIN = ", ".join(f"{'sum(jobs)::BIGINT' if name == 'jobs' else f'fsum({name})'} AS {name}" for name in SUMS)
+_SPANS = '[{"utc_day": "BIGINT", "lo": "BIGINT", "hi": "BIGINT", "day": "DATE"}]'
+
+
+def require_groups(by: Iterable[str]) -> None:
+    if unknown := [name for name in by if name not in GROUPS]:
+        raise SetupError(f"cannot total by {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+
+
+def key_sql(name: str) -> str:
+    return f"strftime(day, '{PERIODS[name]}')" if name in PERIODS else f'"{name}"'
+
+
+def quoted(names: Iterable[str]) -> str:
+    """Each with a comma after it."""
+    return "".join(f'"{name}", ' for name in names)
+
+
+def runs_sql(records: str) -> str:
+    return f"(SELECT *, {RUN} FROM {records} WHERE NOT billed_elsewhere)"
+
+
+def within(start: int, end: int) -> str:
+    """Whether a run has a piece in the period. One that ends as the period starts is counted there."""
+    return f"ended >= {start:d} AND began < {end:d}"
+
+
+def whole_sql(runs: str, start: int, end: int) -> str:
+    """One piece of each run."""
+    return _shares(f"SELECT *, {start:d} AS lo, {end:d} AS hi FROM {runs} WHERE {within(start, end)}")
+
+
+def daily_sql(statement: Statement, runs: str, start: int, end: int, zone: tzinfo, cuts: Sequence[int] = ()) -> str:
+    """Pieces that each lie within one `day` of the zone. Narrow the period to the runs' own first, for speed."""
+    listed = msgspec.json.encode([span._asdict() for span in spans(start, end, zone, list(cuts))]).decode()
+    return _shares(f"""
+        SELECT * FROM (
+            SELECT *, unnest(range(greatest(began, {start:d}) // {DAY}, least(ended, {end:d}) // {DAY} + 1)) AS utc_day
+            FROM {runs} WHERE {within(start, end)}
+        ) JOIN (SELECT unnest(from_json({statement.value(listed)}, '{_SPANS}'), recursive := true)) USING (utc_day)
+    """)
+
+
+def extent(statement: Statement, runs: str, start: int = 0, end: int = FOREVER) -> tuple[int, int]:
+    """The part of the period in which there are runs."""
+    [(first, last)] = statement.run(f"SELECT min(began), max(ended) FROM {runs}").fetchall()
+    return (0, 0) if last is None else (max(start, first), min(end, last + 1))
+
+
+def sums_sql(pieces: str, keys: str) -> str:
+    return f"(SELECT {keys} {', '.join(f'{sql} AS {name}' for name, sql in SUMS.items())} FROM {pieces} GROUP BY ALL)"
+
+
+def _shares(pieces: str) -> str:
+    return f"""(
+        SELECT *, ended >= lo AND ended < hi AS ends_here,
+            CASE WHEN ended > began THEN greatest(0, least(ended, hi) - greatest(began, lo)) / (ended - began)
+                 ELSE ends_here::DOUBLE END AS share
+        FROM ({pieces}) WHERE share > 0 OR ends_here
+    )"""

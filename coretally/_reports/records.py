@@ -1,0 +1,69 @@
+"""The records behind a total, from the index."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from coretally._reports.index import CURRENT
+from coretally._reports.pieces import FOREVER, LABELS, quoted, within
+from coretally._reports.sql import Statement
+from coretally._reports.totals import Books, Query
+
+FIELDS = (
+    "record_id", "job_id", *LABELS, "start_time", "end_time", "partial", "cores", "gpus", "core_hours", "gpu_hours",
+    "cpu_hours", "cpu_basis", "share", "billed_elsewhere",
+)  # fmt: skip
+Mark = tuple[int, int]  # a record's place in the listing: its end, and its row
+
+
+def _select(query: Query) -> str:
+    """`share` is how much of its hours a total of the period holds."""
+    stamp = "strftime(make_timestamp({} * 1000000), '%Y-%m-%dT%H:%M:%SZ')".format
+    return f"""
+        SELECT record_id, job_id, {quoted(LABELS)} CASE WHEN started THEN {stamp("began")} END AS start_time,
+            {stamp("ended")} AS end_time, partial, cores, gpus, core_seconds / 3600 AS core_hours,
+            gpu_seconds / 3600 AS gpu_hours, cpu_seconds / 3600 AS cpu_hours, cpu_basis,
+            CASE WHEN billed_elsewhere THEN 0 WHEN ended = began THEN 1
+                 ELSE (least(ended, {query.end:d}) - greatest(began, {query.start:d})) / (ended - began) END AS share,
+            billed_elsewhere, ended, place
+    """
+
+
+def _where(statement: Statement, query: Query, job_id: str | None) -> str:
+    filters = {**query.filters, **({"job_id": [job_id]} if job_id else {})}
+    return f"{CURRENT} AND {within(query.start, query.end)} AND {statement.among(filters, query.viewer)}"
+
+
+def page(
+    books: Books, query: Query, job_id: str | None, after: Mark | None, limit: int
+) -> tuple[list[dict[str, Any]], Mark | None]:
+    """The latest to end first, and where the next page starts."""
+    statement, (ended, place) = Statement(books.db), after or (FOREVER, 0)
+    places = statement.run(f"""
+        SELECT ended, place FROM records
+        WHERE {_where(statement, query, job_id)} AND ended <= {ended:d} AND (ended < {ended:d} OR place < {place:d})
+        ORDER BY ended DESC, place DESC LIMIT {limit + 1:d}
+    """).fetchall()
+    if not places:
+        return [], None
+    chosen = ", ".join(str(place) for _, place in places[:limit])
+    rows = statement.rows(f"{_select(query)} FROM records WHERE place IN ({chosen}) ORDER BY ended DESC, place DESC")
+    return [{name: row[name] for name in FIELDS} for row in rows], places[limit - 1] if places[limit:] else None
+
+
+def everything(books: Books, query: Query, job_id: str | None) -> Iterator[list[tuple[Any, ...]]]:
+    """Batches of FIELDS, in the order of their arrival."""
+    statement = Statement(books.db)
+    rows = f"{_select(query)} FROM records WHERE {_where(statement, query, job_id)}"
+    result = statement.run(f"SELECT {quoted(FIELDS)} FROM ({rows})")
+    while batch := result.fetchmany(5000):
+        yield batch
+
+
+def positions(books: Books, record_id: str, viewer: str | None) -> list[tuple[str, int, int]]:
+    """Where in `usage` the record's versions are, as far as the viewer may see them."""
+    statement = Statement(books.db)
+    given = statement.value(record_id)
+    return statement.run(f"""
+        SELECT DISTINCT topic_id, kafka_partition, kafka_offset FROM records
+        WHERE key = hash({given}::VARCHAR) AND record_id = {given} AND {statement.among({}, viewer)}
+    """).fetchall()

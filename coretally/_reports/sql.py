@@ -1,0 +1,33 @@
+"""A statement's parameters, so that users' text never becomes SQL."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import duckdb
+
+
+class Statement:
+    def __init__(self, db: duckdb.DuckDBPyConnection) -> None:
+        self.db, self._values = db, dict[str, object]()
+
+    def value(self, value: object) -> str:
+        self._values[name := f"v{len(self._values)}_"] = value
+        return f"${name}"
+
+    def run(self, sql: str) -> duckdb.DuckDBPyConnection:
+        return self.db.execute(sql, {name: value for name, value in self._values.items() if f"${name}" in sql})
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        result = self.run(sql)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def among(self, filters: Mapping[str, Sequence[str]], viewer: str | None) -> str:
+        """Each label has one of its values, where an empty one stands for none. A `viewer` is a site."""
+        tests = []
+        for label, values in filters.items():
+            named = ", ".join(self.value(value) for value in values)
+            tests.append(f'("{label}" IN ({named})' + f' OR "{label}" IS NULL' * ("" in values) + ")")
+        if viewer is not None:
+            tests.append(f"(site = {self.value(viewer)} OR reporter = {self.value(viewer)})")
+        return " AND ".join(tests) or "true"

@@ -1,0 +1,119 @@
+"""The one query behind `report`, the API and every figure on the Usage page."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from coretally._config.reports import ReportSettings
+from coretally._reports import pieces
+from coretally._reports.days import is_midnight
+from coretally._reports.pieces import ACCOUNT, FOREVER, PERIODS, key_sql, quoted
+from coretally._reports.prices import Prices
+from coretally._reports.sql import Statement
+from coretally.sinks._store import database
+
+TOTALS = {
+    "jobs": "sum(jobs)::BIGINT",
+    "core_hours": "fsum(core) / 3600",
+    "gpu_hours": "fsum(gpu) / 3600",
+    "cpu_hours": "fsum(cpu) / 3600",
+    "cpu_efficiency": "fsum(cpu) / nullif(fsum(known), 0)",
+    "cpu_known": "fsum(known) / nullif(fsum(core), 0)",
+    "idle_core_hours": "fsum(idle) / 3600",
+    "cpu_estimated": "fsum(estimated) / nullif(fsum(core), 0)",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Books:
+    """Where a query finds its runs. Each of the SQL texts stands for a table."""
+
+    db: duckdb.DuckDBPyConnection
+    runs: str
+    superset: str  # of the runs, whose extent is quick to find
+    daily: tuple[str, tzinfo] | None = None  # the runs' sums for each account and day, and the zone of those days
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    by: Sequence[str] = ()
+    start: int = 0
+    end: int = FOREVER
+    zone: tzinfo = UTC
+    filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    viewer: str | None = None  # the site whose records alone count
+
+
+@contextlib.contextmanager
+def store_books(path: Path) -> Iterator[Books]:
+    with database.reading(path) as db:
+        yield Books(db, pieces.runs_sql("usage_current"), pieces.runs_sql("usage_versions"))
+
+
+def fields_of(by: Sequence[str], settings: ReportSettings) -> list[str]:
+    return [*by, *TOTALS, *Prices(settings).totals]
+
+
+def totals(
+    books: Books,
+    query: Query,
+    settings: ReportSettings,
+    *,
+    greatest: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[dict[str, Any]]:
+    """A row of `fields_of` for each group, in the order of the groups or with the `greatest` of one total first."""
+    statement = Statement(books.db)
+    order = [f"{greatest} DESC NULLS LAST"] * bool(greatest) + [f'"{name}"' for name in query.by] or ["1"]
+    paging = "" if limit is None else f"LIMIT {limit:d} OFFSET {offset:d}"
+    sql = totals_sql(statement, books, query, settings)
+    return statement.rows(f"SELECT * FROM {sql} ORDER BY {', '.join(order)} {paging}")
+
+
+def totals_sql(statement: Statement, books: Books, query: Query, settings: ReportSettings) -> str:
+    pieces.require_groups([*query.by, *query.filters])
+    prices = Prices(settings)
+    labels = [name for name in dict.fromkeys([*query.by, *prices.labels]) if name not in PERIODS]
+    dated = any(name in PERIODS for name in query.by)
+    keys = quoted(labels) + "day, " * dated + f"{prices.era_sql} AS era, " * bool(prices.totals)
+    chosen = statement.among(query.filters, query.viewer)
+    runs = f"(SELECT * FROM {books.runs} WHERE {chosen})"
+    if books.daily and _fits(query, books.daily[1], dated):
+        period = f"lo >= {query.start:d} AND lo < {query.end:d}"
+        sums = f"(SELECT {keys} {pieces.AGAIN} FROM {books.daily[0]} WHERE {period} AND {chosen} GROUP BY ALL)"
+    elif dated or prices.cuts:
+        start, end = pieces.extent(statement, books.superset, query.start, query.end)
+        sums = pieces.sums_sql(pieces.daily_sql(statement, runs, start, end, query.zone, prices.cuts), keys)
+    else:
+        sums = pieces.sums_sql(pieces.whole_sql(runs, query.start, query.end), keys)
+    columns = {name: key_sql(name) for name in query.by} | TOTALS | prices.totals
+    return f"""(
+        SELECT {", ".join(f'{sql} AS "{name}"' for name, sql in columns.items())}
+        FROM {prices.priced_sql(statement, sums) if prices.totals else sums}
+        GROUP BY ALL HAVING coalesce(sum(jobs) > 0 OR count(known) > 0, false)
+    )"""
+
+
+def _fits(query: Query, zone: tzinfo, dated: bool) -> bool:
+    """Whether whole days of the zone answer it."""
+    labels = {*query.by, *query.filters} - set(PERIODS)
+    edges = (edge in (0, FOREVER) or is_midnight(edge, zone) for edge in (query.start, query.end))
+    return labels <= set(ACCOUNT) and (query.zone == zone or not dated) and all(edges)
+
+
+def unmetered(books: Books, query: Query) -> int:
+    """How many runs of the period have no end, or no figure for cores or GPUs, and so add no hours."""
+    statement = Statement(books.db)
+    found = statement.run(f"""
+        SELECT count(*) FROM {books.runs}
+        WHERE (core_seconds IS NULL AND gpu_seconds IS NULL OR ended IS NULL)
+            AND coalesce(ended, began) >= {query.start:d} AND began < {query.end:d}
+            AND {statement.among(query.filters, query.viewer)}
+    """)
+    return int(found.fetchall()[0][0])

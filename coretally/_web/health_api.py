@@ -1,0 +1,116 @@
+"""Routes for the health view, and for notice of changes."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from coretally._health.verdicts import Health, Problem, Rejects, Source, Stage
+from coretally._web.routing import Current, Paging, Parameters, Viewer, as_json, json_route
+from coretally._web.views import Views
+from coretally.sinks._gratia.corrections import Correction
+
+router = APIRouter(tags=["health"])
+
+_LOOK_SECONDS = 0.1
+_KEEP_ALIVE_SECONDS = 5
+
+
+class OfSite(Parameters):
+    site: str | None = None
+
+
+class PagedOfSite(OfSite, Paging):
+    pass
+
+
+class Subjects(Parameters):
+    of: list[Literal["usage", "accrued", "workflows", "tasks", "health", "corrections"]] = Field(min_length=1)
+
+
+class Overview(msgspec.Struct):
+    """`stages` is empty for one site, and `corrections` is null without Gratia."""
+
+    state: Literal["ok", "warning", "critical"]
+    as_of: datetime
+    problems: list[Problem]
+    sources: Sequence[Source]
+    stages: Sequence[Stage]
+    corrections: int | None
+
+
+class RejectKinds(msgspec.Struct):
+    rows: Sequence[Rejects]
+    next: int | None
+    total: int
+
+
+class Corrections(msgspec.Struct):
+    """`total` counts them all, but only a thousand of each site are listed."""
+
+    rows: list[Correction]
+    next: int | None
+    total: int
+
+
+def _health(views: Views, viewer: str | None, site: str | None) -> Health:
+    return views.health().of_site(viewer).of_site(site or None)
+
+
+@json_route(router, "/health", Overview)
+def health(given: Annotated[OfSite, Query()], views: Current, viewer: Viewer) -> Response:
+    """As `coretally status` gives it."""
+    found = _health(views, viewer, given.site)
+    corrections = None if found.corrections is None else sum(found.corrections.values())
+    return as_json(Overview(found.state, found.time, found.problems, found.sources, found.stages, corrections))
+
+
+@json_route(router, "/rejects", RejectKinds)
+def rejects(given: Annotated[PagedOfSite, Query()], views: Current, viewer: Viewer) -> Response:
+    """The newest rejects, counted by source and kind of reason, the latest first."""
+    found = _health(views, viewer, given.site).rejects
+    return as_json(RejectKinds(found[given.offset :][: given.limit], given.next_of(len(found)), len(found)))
+
+
+@json_route(router, "/corrections", Corrections)
+def corrections(given: Annotated[PagedOfSite, Query()], views: Current, viewer: Viewer) -> Response:
+    """Records that changed after Gratia took them, as `coretally gratia corrections` lists them."""
+    if views.gratia is None:
+        return as_json(Corrections([], None, 0))
+    views.chores["corrections"].require()
+
+    def is_shown(site: str) -> bool:
+        return viewer in (None, site) and (given.site or site) == site
+
+    found = [correction for correction in views.gratia.corrections if is_shown(correction.site)]
+    total = sum(count for site, count in views.gratia.counts.items() if is_shown(site))
+    return as_json(Corrections(found[given.offset :][: given.limit], given.next_of(len(found)), total))
+
+
+@router.get("/changes", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
+async def changes(given: Annotated[Subjects, Query()], request: Request, views: Current, _: Viewer) -> Response:
+    """Server-sent events. Each one's data names a subject that has changed, and is worth asking for again."""
+    chores = {name: views.chores[name] for name in given.of if name in views.chores}
+
+    async def events() -> AsyncIterator[str]:
+        told, quiet_since = dict.fromkeys(chores, -1), time.monotonic()
+        yield "retry: 2000\n\n"
+        while not request.app.state.stop.is_set():
+            for name, chore in chores.items():
+                chore.look()
+                overdue = name == "health" and time.monotonic() - quiet_since > _KEEP_ALIVE_SECONDS  # it has aged
+                if told[name] != chore.version or overdue:
+                    told[name], quiet_since = chore.version, time.monotonic()
+                    yield f"data: {name}\n\n"
+            if time.monotonic() - quiet_since > _KEEP_ALIVE_SECONDS:
+                quiet_since = time.monotonic()
+                yield ":\n\n"
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    return StreamingResponse(events(), headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")

@@ -1,0 +1,62 @@
+"""The time that open pilots have accrued and that has not been billed yet, from the meters' changelog."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from coretally._kafka.accounts import Accounts
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import live_generation
+from coretally._kafka.rules import stored_rules
+from coretally._kafka.tail import Tail
+from coretally._reports.index import Index
+from coretally._web.chores import Outcome
+from coretally.schemas._avro import encode
+from coretally.schemas._usage import Origin
+from coretally.sinks._store.frames import frame_of
+from coretally.streams._mapping import Mapper
+from coretally.streams._pilots.lifetime import record_of
+from coretally.streams._pilots.meter import OPEN, OPEN_PREFIX
+
+_NOWHERE = Origin("", "", 0, 0, 0)
+_AT_ONCE = 10_000
+
+
+class OpenPilots:
+    def __init__(self, cluster: Cluster, index: Index) -> None:
+        self._cluster, self._index, self._accounts, self._tail = cluster, index, Accounts(cluster), Tail(cluster)
+        self._open: dict[bytes, bytes] = {}
+        self._number, self._has_pool = 0, False
+        self._shown: object = None  # the rules under which the index has all of them
+        self.close = self._tail.close
+
+    def refresh(self) -> Outcome:
+        """Without a pool, the changelog is never read."""
+        self._has_pool = self._has_pool or any(account.counts.samples for account in self._accounts.read())
+        if not self._has_pool or (generation := live_generation(self._cluster)) is None:
+            return Outcome.SAME
+        if generation.number != self._number:
+            self._number, self._open, self._shown = generation.number, {}, None
+        for messages in self._tail.read([self._cluster.topics.of_generation(generation.number, "changelog")]):
+            for message in messages:
+                if (key := message.key() or b"").startswith(OPEN_PREFIX):
+                    self._shown = None
+                    if (value := message.value()) is None:
+                        self._open.pop(key, None)
+                    else:
+                        self._open[key] = value
+        if self._shown == generation.rules:
+            return Outcome.SAME
+        records = self._records(Mapper(stored_rules(self._cluster, generation.rules.digest).map))
+        batches = iter(lambda: list(islice(records, _AT_ONCE)), [])
+        self._index.put_accrued([frame_of(batch, "", [0] * len(batch), [0] * len(batch)) for batch in batches])
+        self._shown = generation.rules
+        return Outcome.CHANGED
+
+    def _records(self, mapped: Mapper) -> Iterator[bytes]:
+        """Each as if it closed now and had never closed before, so that it counts as one."""
+        for stored_key, value in self._open.items():
+            key, pilot = stored_key.removeprefix(OPEN_PREFIX).decode(), OPEN.unpack(value)
+            if pilot.until > pilot.start:
+                reporter, _, source, _ = key.split(":", 3)
+                pilot.notes = {}
+                yield encode(mapped(record_of(key, pilot, self._number, reporter, source, _NOWHERE, partial=False)))

@@ -1,0 +1,85 @@
+"""What the API's routes share. msgspec encodes their answers, and describes them for OpenAPI."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from coretally._cells import csv_cell
+from coretally._web.views import Views
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PREFIX = "/api/v1"
+REFERENCE = "#/components/schemas/{name}"
+ANSWERS: list[type] = []
+
+Limit = Annotated[int, Field(ge=1, le=10_000, description="The most rows of one page.")]
+Offset = Annotated[int, Field(ge=0, le=1 << 40, description="`next` of the page before.")]
+
+
+class Parameters(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not give the total of everything
+
+
+class Paging(Parameters):
+    limit: Limit = 100
+    offset: Offset = 0
+
+    def next_of(self, total: int) -> int | None:
+        return following if (following := self.offset + self.limit) < total else None
+
+
+class Refusal(msgspec.Struct):
+    detail: str
+
+
+async def _viewer(request: Request) -> str | None:
+    viewer: str | None = request.app.state.gate.viewer(request)
+    return viewer
+
+
+async def _views(request: Request) -> Views:
+    views: Views = request.app.state.views
+    return views
+
+
+Viewer = Annotated[str | None, Depends(_viewer)]
+Current = Annotated[Views, Depends(_views)]
+
+
+def json_route(router: APIRouter, path: str, answer: type) -> Callable[[F], F]:
+    ANSWERS.append(answer)
+    return router.get(path, response_class=Response, responses={200: described(answer, "The answer.")})
+
+
+def described(answer: type, meaning: str) -> dict[str, Any]:
+    schema = {"$ref": REFERENCE.format(name=answer.__name__)}
+    return {"description": meaning, "content": {"application/json": {"schema": schema}}}
+
+
+def csv_route(router: APIRouter, path: str) -> Callable[[F], F]:
+    return router.get(path, response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+
+
+def as_json(answer: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(answer), status, media_type="application/json")
+
+
+def as_csv(name: str, fields: Sequence[str], batches: Iterable[Iterable[Iterable[object]]]) -> Response:
+    def text() -> Iterator[str]:
+        yield _lines([fields])
+        for rows in batches:
+            yield _lines(map(csv_cell, row) for row in rows)
+
+    return StreamingResponse(text(), 200, {"Content-Disposition": f'attachment; filename="{name}.csv"'}, "text/csv")
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue()

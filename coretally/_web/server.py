@@ -1,0 +1,72 @@
+"""Run the dashboard until it is told to stop."""
+
+import contextlib
+import socket
+import ssl
+import threading
+from ipaddress import ip_address
+
+import structlog
+import uvicorn
+
+from coretally import _pulse, _sockets
+from coretally._config import Settings
+from coretally._config.serving import WebSettings
+from coretally._disk import write_atomically
+from coretally._errors import CoretallyError, SetupError
+from coretally._kafka.cluster import Cluster
+from coretally._web.app import app_of
+from coretally._web.gate import Gate
+from coretally._web.views import Views
+
+log = structlog.get_logger()
+
+USUAL_PORT = 8750
+
+
+def run(cluster: Cluster, settings: Settings, stop: threading.Event) -> None:
+    web = settings.web
+    gate = checked_gate(web)
+    with _listen(web) as listener, Views(cluster, settings) as views, contextlib.ExitStack() as stack:
+        config = uvicorn.Config(
+            app_of(views, gate, stop), log_config=None, access_log=False, proxy_headers=False, server_header=False,
+            lifespan="off", ws="none", timeout_graceful_shutdown=2, ssl_certfile=web.certificate_file,
+            ssl_keyfile=web.key_file,
+        )  # fmt: skip
+        server = uvicorn.Server(config)
+        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)  # so the signals stay ours
+        serving.start()
+        stack.callback(serving.join, 5)
+        stack.callback(setattr, server, "should_exit", True)
+        write_atomically(settings.dashboard_url_file, (url := _url_of(web, listener)) + "\n")
+        stack.callback(settings.dashboard_url_file.unlink, missing_ok=True)
+        log.info("the dashboard is up", url=url)
+        while not stop.is_set():
+            if not all(thread.is_alive() for thread in (serving, *(chore.thread for chore in views.chores.values()))):
+                raise CoretallyError("a part of the dashboard has failed; its message is above")
+            _pulse.beat()
+            stop.wait(0.5)
+
+
+def checked_gate(web: WebSettings) -> Gate:
+    """Reads all the files that the settings name."""
+    try:
+        if web.certificate_file:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(web.certificate_file, web.key_file, password="")
+    except OSError as error:
+        raise SetupError(f"web.certificate_file: cannot use {web.certificate_file} with its key: {error}") from None
+    return Gate(web)
+
+
+def _listen(web: WebSettings) -> socket.socket:
+    port = USUAL_PORT if web.port is None else web.port
+    try:
+        return _sockets.listen(web.bind, port, or_any=web.port is None)
+    except OSError as error:
+        address = _sockets.address_of(web.bind, port)
+        raise SetupError(f"the dashboard cannot listen on {address} (web.bind, web.port): {error.strerror}") from None
+
+
+def _url_of(web: WebSettings, listener: socket.socket) -> str:
+    host = socket.gethostname() if ip_address(web.bind).is_unspecified else web.bind
+    return f"http{'s' * bool(web.certificate_file)}://{_sockets.address_of(host, listener.getsockname()[1])}/"

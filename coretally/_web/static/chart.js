@@ -1,0 +1,108 @@
+// A chart of periods, as stacked bars or as lines. The pointer or the arrow keys pick a period, and a click or Enter opens it.
+
+import { go } from "./api.js";
+import { h, render } from "./dom.js";
+import { periodName } from "./format.js";
+
+const MARGIN = { top: 10, right: 6, bottom: 26, left: 46 };
+let picked = null; // outlasts a live update
+
+export function hideTip() {
+  picked = null;
+  document.getElementById("tip").hidden = true;
+  document.querySelector(".chart .cursor")?.setAttribute("width", 0);
+}
+
+/** The width that a card's content has. */
+export const contentWidth = () => {
+  const main = document.getElementById("main");
+  return Math.max(240, main.clientWidth - 4 * parseFloat(getComputedStyle(main).paddingLeft) / (innerWidth > 720 ? 1.2 : 1));
+};
+
+function ticksUpTo(most) {
+  const rough = (most || 1) / 4;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 2.5, 5, 10].find((factor) => factor * power >= rough);
+  return Array.from({ length: Math.ceil((most || 1) / step - 1e-9) + 1 }, (_, place) => place * step);
+}
+
+/** Each series has a `name`, a `colour` class, a value or null for each period, and for lines perhaps `dashed`. */
+export function chart({ title, periods, series, lines, exact, brief, linkOf }) {
+  const [width, height] = [contentWidth(), innerWidth > 720 ? 290 : 220];
+  const band = (width - MARGIN.left - MARGIN.right) / periods.length;
+  const valuesAt = (place) => series.map(({ values }) => values[place] ?? 0);
+  const tops = periods.map((_, place) => (lines ? Math.max(...valuesAt(place)) : valuesAt(place).reduce((a, b) => a + b, 0)));
+  const ticks = ticksUpTo(Math.max(...tops));
+  const floor = height - MARGIN.bottom;
+  const x = (place) => MARGIN.left + place * band;
+  const y = (value) => floor - (value / ticks.at(-1)) * (floor - MARGIN.top);
+  const everyNth = Math.ceil(66 / band);
+  if (picked >= periods.length) picked = null;
+
+  function pick(svg, place) {
+    picked = Math.max(0, Math.min(periods.length - 1, place));
+    const [tip, box] = [document.getElementById("tip"), svg.getBoundingClientRect()];
+    const shown = series.filter(({ values }) => (lines ? values[picked] !== null : values[picked]));
+    render(tip, h("strong", periodName(periods[picked])),
+      shown.map(({ name, colour, values }) => h("div", h(`span.swatch.${colour}`), h("bdi", name), h("b", exact(values[picked])))),
+      shown.length === 0 && h("div.muted", lines ? "Unknown" : "None"));
+    tip.hidden = false;
+    const [left, right] = [x(picked), x(picked + 1)].map((at) => box.left + (at * box.width) / width);
+    const side = right + 10 + tip.offsetWidth < document.documentElement.clientWidth ? right + 6 : left - 6 - tip.offsetWidth;
+    tip.style.cssText = `left: ${Math.max(4, side) + scrollX}px; top: ${box.top + scrollY + 8}px`;
+    Object.entries({ x: x(picked), width: band }).forEach((pair) => svg.querySelector(".cursor").setAttribute(...pair));
+  }
+
+  function pointed({ currentTarget: svg, clientX }) {
+    const box = svg.getBoundingClientRect();
+    pick(svg, Math.floor((((clientX - box.left) * width) / box.width - MARGIN.left) / band));
+  }
+
+  function pressed(event) {
+    const at = picked ?? periods.length;
+    const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: periods.length }[event.key];
+    if (to !== undefined) pick(event.currentTarget, to);
+    else if (event.key === "Enter" && picked !== null) go(linkOf(periods[picked]));
+    else if (event.key === "Escape") hideTip();
+    else return;
+    event.preventDefault();
+  }
+
+  const svg = h("svg.chart", {
+      viewBox: `0 0 ${width} ${height}`, tabindex: 0, role: "application",
+      "aria-label": `${title}. The arrow keys read each period, and Enter opens its records.`,
+      onpointermove: pointed, onkeydown: pressed, onblur: hideTip,
+      onpointerleave: (event) => event.pointerType === "mouse" && hideTip(),
+      onclick: (event) => (pointed(event), event.pointerType === "touch" || go(linkOf(periods[picked]))),
+    },
+    h("defs", h("pattern", { id: "hatch", width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
+      h("rect", { width: 2, height: 5 }))),
+    h("rect.cursor", { x: x(picked ?? 0), y: MARGIN.top, width: picked === null ? 0 : band, height: floor - MARGIN.top }),
+    ticks.map((tick) => h("g.tick",
+      h("line", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(tick), y2: y(tick) }),
+      h("text", { x: MARGIN.left - 8, y: y(tick) + 4, "text-anchor": "end" }, brief(tick)))),
+    periods.map((period, place) => place % everyNth === 0 && x(place + 0.5) < width - 22 &&
+      h("text", { x: x(place + 0.5), y: height - 7, "text-anchor": "middle" }, periodName(period, { brief: true }))),
+    lines ? series.map((each) => lineOf(each, x, y, band)) : barsOf(series, x, y, band));
+  const legend = series.map(({ name, colour, dashed }) =>
+    h("li", h(`span.swatch.${colour}`), h("bdi", name), dashed && h("span.muted", "estimated")));
+  return [svg, h("ul.legend", legend)];
+}
+
+function barsOf(series, x, y, band) {
+  const [below, width] = [[], Math.min(56, band * 0.78)];
+  return series.map(({ colour, values }) => h(`g.${colour}`, values.map((value, place) => {
+    const base = below[place] ?? 0;
+    below[place] = base + value;
+    return value > 0 && h("rect", { x: x(place + 0.5) - width / 2, y: y(base + value), width, height: y(base) - y(base + value) });
+  })));
+}
+
+/** An unknown value leaves a gap. */
+function lineOf({ colour, values, dashed }, x, y, band) {
+  const joined = (place) => (values[place] ?? null) !== null;
+  const steps = values.map((value, place) => (joined(place) ? `${joined(place - 1) ? "L" : "M"}${x(place + 0.5)},${y(value)}` : ""));
+  const dotted = (place) => joined(place) && (band > 14 || !(joined(place - 1) || joined(place + 1)));
+  return h(`g.${colour}`, h(dashed ? "path.dashed" : "path", { d: steps.join("") }),
+    values.map((value, place) => dotted(place) && h("circle", { cx: x(place + 0.5), cy: y(value), r: 2.5 })));
+}

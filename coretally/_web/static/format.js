@@ -1,0 +1,53 @@
+// Numbers, times and calendar days as text. Unknown is never shown as zero.
+
+const digits = (places) =>
+  new Intl.NumberFormat("en", { minimumFractionDigits: places, maximumFractionDigits: places });
+const [WHOLE, TENTHS, CENTS] = [0, 1, 2].map(digits);
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const known = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
+
+export const settings = { tz: "UTC", currency: "" };
+
+export const count = known(WHOLE.format);
+export const short = known(SHORT.format);
+export const hours = known((value) =>
+  value > 0 && value < 0.005 ? "<0.01" : (Math.abs(value) < 10 && value !== 0 ? CENTS : TENTHS).format(value),
+);
+export const money = known((value) => `${CENTS.format(value)} ${settings.currency}`.trim());
+export const percent = known((share) =>
+  share > 0 && share < 0.005 ? "<1%" : share > 0.995 && share < 1 - 1e-9 ? ">99%" : `${WHOLE.format(100 * share)}%`,
+);
+export const inHours = (seconds) => hours(seconds === null ? null : seconds / 3600);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+
+export const duration = known((seconds) => {
+  const whole = Math.round(seconds);
+  const [days, hrs, minutes] = [whole / 86400, (whole / 3600) % 24, (whole / 60) % 60].map(Math.floor);
+  if (days) return `${count(days)} d ${hrs} h`;
+  if (hrs) return `${hrs} h ${minutes} min`;
+  return minutes ? `${minutes} min` : `${whole} s`;
+});
+
+export const secondsBetween = (first, second) => (new Date(second) - new Date(first)) / 1000;
+export const ago = (time, now) => (time ? `${duration(Math.max(0, secondsBetween(time, now)))} ago` : "–");
+
+/** In the reports' zone. One that the browser does not know, such as a POSIX rule, falls back to UTC. */
+export const time = known((value) => {
+  try {
+    return new Date(value).toLocaleString("sv", { timeZone: settings.tz });
+  } catch {
+    return `${new Date(value).toLocaleString("sv", { timeZone: "UTC" })} UTC`;
+  }
+});
+
+// Days are text such as 2026-01-31, and months such as 2026-01. No zone plays a part.
+export const isDay = (text) => /^\d{4}-\d\d-\d\d$/.test(text) && !isNaN(Date.parse(text));
+export const daysBetween = (first, second) => secondsBetween(first, second) / 86400;
+export const addDays = (day, days) => new Date(Date.parse(day) + days * 864e5).toISOString().slice(0, 10);
+export const following = (period) => (isDay(period) ? addDays(period, 1) : addDays(`${period}-28`, 4).slice(0, 7));
+
+export function periodName(period, { brief = false } = {}) {
+  const [day, year] = [isDay(period) ? "numeric" : undefined, brief && isDay(period) ? undefined : "numeric"];
+  return new Date(period).toLocaleDateString("en-GB", { timeZone: "UTC", day, month: "short", year });
+}

@@ -1,0 +1,107 @@
+// Is my site reporting?
+
+import { address, ask, attempt, changed, go, one } from "./api.js";
+import { h } from "./dom.js";
+import { ago, count, duration, inHours, plural, sentence, time } from "./format.js";
+import { badge, card, empty, heading, label, offsetIn, pager, table } from "./parts.js";
+
+const [SOURCES, ROWS, PROBLEMS] = [50, 10, 8];
+const STAGES = {
+  intake: "Intake", stream: "Meters", "sink-store": "Store", "sink-bigquery": "BigQuery", "sink-gratia": "Gratia",
+  "sink-registry": "Registry copy",
+};
+
+export const health = { title: "Health", subjects: ["health", "corrections"], load, view };
+
+async function load() {
+  const site = one("site");
+  const [overview, rejects, corrections] = await Promise.all([
+    ask("health", { site }),
+    ask("rejects", { site, limit: ROWS, offset: offsetIn("rejects") }),
+    attempt("corrections", { site, limit: ROWS, offset: offsetIn("corrections") }),
+  ]);
+  return { ...overview, rejects, corrections: overview.corrections === null ? null : corrections };
+}
+
+function view({ state, as_of: now, problems, sources, stages, rejects, corrections }) {
+  const site = one("site");
+  return [
+    heading(site ? ["Health of ", label(site)] : "Health", `As of ${time(now)}`, site && h("a.button", { href: "health" }, "All sites")),
+    verdict(state, problems, sources),
+    sourcesCard(sources, now),
+    stages.length > 0 && card("stages", "Pipeline", h("span.muted", "How long the oldest unread message has waited"),
+      h("ul.stages", stages.map(({ stage, state: its, lag_seconds: seconds, lag_offsets: offsets }) =>
+        h("li", h("span.name", STAGES[stage], badge(its)), h("span.value", duration(seconds)),
+          h("span.muted", offsets ? `about ${plural(offsets, "message")} behind` : "nothing waits"))))),
+    card("rejects", "Rows set aside", h("span.muted", "The latest of each kind"),
+      rejects.rows.length === 0 ? empty("No row has been set aside.") : table("Rejects", [
+        ["Source", (row) => (row.site ? `${row.site}/${row.source}` : `${row.stage} sink`), "tight"],
+        ["Rows", (row) => count(row.count), "number"],
+        ["Latest", (row) => ago(row.time, now), "tight"],
+        ["Reason", (row) => [label(row.reason), h("small", row.file && [label(row.file), row.line && `, line ${count(row.line)}`, row.text && ": "], row.text && h("code", row.text))], "wide"],
+      ], rejects.rows),
+      pager(rejects, ROWS, "rejects")),
+    corrections && correctionsCard(corrections),
+  ];
+}
+
+function verdict(state, problems, sources) {
+  const polled = sources.filter((source) => source.state !== "unknown" && !source.retired).length;
+  const calm = polled ? `All is well: ${plural(polled, "source")} reporting` : "No source is being polled";
+  const tone = state === "ok" ? (polled ? "good" : "plain") : state === "warning" ? "warn" : "bad";
+  const lines = problems.map(({ severity, text }) => h("li", badge(severity), h("bdi", text)));
+  return h(`section.verdict.${tone}`, { id: "verdict" },
+    h("h2", { "aria-live": "polite" }, state === "ok" ? calm : `${plural(problems.length, "thing")} to look at`),
+    lines.length > 0 && h("ul", lines.slice(0, PROBLEMS)),
+    lines.length > PROBLEMS && h("details", h("summary", `${count(lines.length - PROBLEMS)} more`), h("ul", lines.slice(PROBLEMS))));
+}
+
+function standing({ retired, flagged, state, missed_polls: missed }) {
+  if (retired) return "retired";
+  if (flagged) return "not reporting";
+  if (state === "failing") return "failing";
+  if (state === "silent" || missed > 1) return "late";
+  return { ok: "reporting", ended: "not running", unknown: "no heartbeat" }[state];
+}
+
+function sourcesCard(all, now) {
+  const words = (one("q") ?? "").toLowerCase();
+  const rank = (source) => (source.retired ? 3 : source.flagged ? 0 : source.state === "failing" ? 1 : 2);
+  const found = all.filter(({ site, source }) => `${site}/${source}`.includes(words)).sort((a, b) => rank(a) - rank(b));
+  const end = offsetIn() + SOURCES;
+  const page = { rows: found.slice(offsetIn(), end), next: end < found.length ? end : null, total: found.length };
+  const waiting = ({ spooled_chunks: there, unmetered_chunks: here }) =>
+    [there > 0 && `${count(there)} at the site`, here > 0 && `${count(here)} at the centre`].filter(Boolean).join(", ") || "–";
+  return card("sources", "Sources",
+    h("input.search", { type: "search", value: one("q") ?? "", placeholder: "Site or source", "aria-label": "Find a source",
+      oninput: ({ target }) => go(changed({ q: target.value || null }), { replace: true }) }),
+    found.length === 0
+      ? all.length || one("site")
+        ? empty("No source matches.", "A source appears when its site is added, or at its first poll.")
+        : empty("No source has reported yet.", "Add a section such as [slurm.CLUSTER] to coretally.toml, or run coretally import.")
+      : table("Sources", [
+          ["Source", (row) => [h("a", { href: address("health", { site: row.site }) }, row.site), h("span.muted", `/${row.source}`)], "tight"],
+          ["State", (row) => badge(standing(row)), "tight"],
+          ["Last poll", (row) => [h("span", { title: time(row.last_poll) }, ago(row.last_poll, now)), row.missed_polls > 1 && h("small", `${count(row.missed_polls)} missed`)], "tight"],
+          ["Polls every", (row) => duration(row.poll_interval_seconds), "minor tight"],
+          ["Chunks waiting", waiting, "minor tight"],
+          ["Set aside", (row) => count(row.rows_set_aside), "number minor"],
+          ["Release", (row) => label(row.version, "–"), "minor name"],
+          ["Last error", (row) => [label(row.last_error, "None"), row.last_error && h("small", sentence(ago(row.last_error_time, now)))], "wide"],
+        ], page.rows),
+    pager(page, SOURCES));
+}
+
+function correctionsCard(page) {
+  return card("corrections", "Corrections that Gratia could not take", h("span.muted", "Gratia cannot amend a record"),
+    page.error ? empty("They cannot be listed yet.", page.error.message)
+      : page.rows.length === 0 ? empty("Nothing has changed since Gratia took it.")
+      : [table("Corrections", [
+          ["Job", (row) => h("a", { href: address("record", { id: row.record_id }) }, label(row.job_id)), "name"],
+          ["Site", (row) => label(row.site)],
+          ["Change", (row) => [sentence(row.change), h("small", row.fields.replaceAll(",", ", "))]],
+          ["Ended", (row) => time(row.end_time), "minor tight"],
+          ["Core-hours in Gratia", (row) => inHours(row.sent_core_seconds), "number"],
+          ["Core-hours here", (row) => inHours(row.core_seconds), "number"],
+        ], page.rows), pager(page, ROWS, "corrections")]);
+}

@@ -1,0 +1,101 @@
+// The records behind a total, and where one record came from.
+
+import { address, ask, changed, go, one, route } from "./api.js";
+import { h } from "./dom.js";
+import { count, duration, hours, inHours, percent, sentence, settings, time } from "./format.js";
+import { badge, card, download, empty, facts, heading, label, note, table, tile } from "./parts.js";
+import { carried, periodText, selection, toolbar } from "./selection.js";
+
+const chosen = () => ({ ...selection(), job_id: one("job_id") || null });
+const cpu = (text, basis) =>
+  basis === "unknown" ? h("span.muted", "unknown") : basis === "measured" ? text : h("abbr", { title: `An estimate: ${basis}` }, `≈ ${text}`);
+
+export const records = {
+  title: "Records",
+  under: "usage",
+  subjects: [], // rows that moved would be hard to click
+  load: () => ask("records", { ...chosen(), after: one("after"), limit: 50 }),
+  view: ({ rows, next }) => [
+    heading("Records", periodText(),
+      h("a.button", { href: address("usage", carried()) }, "Totals"), download(route("records.csv", chosen()), "Download CSV")),
+    toolbar(),
+    card("records", "The latest to end first",
+      h("form.filter", { role: "search", onsubmit: (event) => (event.preventDefault(), go(changed({ job_id: event.target.elements.job.value.trim() || null }))) },
+        h("input", { type: "search", name: "job", value: one("job_id") ?? "", placeholder: "Job id", "aria-label": "Job id" }), h("button.button", "Find")),
+      rows.length === 0
+        ? empty("No record matches.", "Work that is still running has no record yet. A longer period may find an older one.")
+        : table("Records", [
+            ["Job", (row) => h("a", { href: address("record", { id: row.record_id }) }, label(row.job_id)), "name"],
+            ["Name", (row) => label(row.name, "–"), "name minor"],
+            ["Site", (row) => label(row.site)],
+            ["User", (row) => label(row.user, "–"), "name"],
+            ["Project", (row) => label(row.project, "–"), "name minor"],
+            ["State", (row) => label(row.state, row.kind === "pilot" ? (row.partial ? "pilot's slice" : "pilot") : "–"), "minor"],
+            ["Ended", (row) => time(row.end_time), "tight"],
+            ["Core-hours", (row) => hours(row.core_hours), "number"],
+            ["GPU-hours", (row) => hours(row.gpu_hours), "number minor"],
+            ["CPU-hours", (row) => cpu(hours(row.cpu_hours), row.cpu_basis), "number minor"],
+            ["In this period", (row) => (row.billed_elsewhere ? h("span.muted", "billed elsewhere") : percent(row.share)), "number"],
+          ], rows),
+      (next || one("after")) && h("nav.pager", { "aria-label": "More rows" },
+        one("after") && h("a.button", { href: changed({}) }, "Latest"), next && h("a.button", { href: changed({ after: next }) }, "Older"))),
+  ],
+};
+
+export const record = {
+  title: "Record",
+  under: "usage",
+  subjects: [],
+  load: () => ask("record", { id: one("id") }),
+  view({ record_id: id, versions }) {
+    const now = versions.at(-1).record;
+    return [
+      heading([`${sentence(now.kind)} `, label(now.job_id)], h("code", id),
+        now.workflow_id && h("a.button", { href: address("workflow", { id: now.workflow_id }) }, "Its workflow")),
+      now.change === "retracted" && note("warn", "This record has been withdrawn, and is in no total."),
+      now.billed_elsewhere && note("plain", "Another record carries this charge, so totals leave this one out."),
+      h("div.tiles", { id: "figures" },
+        tile("Core-hours", inHours(now.core_seconds), now.cores !== null && `${count(now.cores)} held`),
+        tile("GPU-hours", inHours(now.gpu_seconds), now.gpus !== null && `${count(now.gpus)} held`),
+        tile("CPU-hours", cpu(inHours(now.cpu_seconds), now.cpu_basis), now.cpu_basis),
+        tile("Wall time", duration(now.wall_seconds), now.state)),
+      versions.map((version, place) => versionCard(version, versions[place - 1], version.record === now)).reverse(),
+    ];
+  },
+};
+
+function fieldsOf({ record_id, generation, revision, change, origin, attributes, ...rest }) {
+  const text = (name, value) => (name.endsWith("_time") ? time(value) : String(value));
+  const stated = Object.entries(rest).filter(([, value]) => value !== null && value.length !== 0);
+  return new Map([...stated.map(([name, value]) => [name, text(name, value)]), ...Object.entries(attributes).map(([name, value]) => [`attributes.${name}`, value])]);
+}
+
+function versionCard({ record: found, raw, arithmetic, rules }, before, isCurrent) {
+  const [fields, earlier] = [fieldsOf(found), before && fieldsOf(before.record)];
+  const differing = earlier && [...new Set([...fields.keys(), ...earlier.keys()])].filter((name) => fields.get(name) !== earlier.get(name));
+  const section = (title, ...content) => h("div.section", h("h3", title), content);
+  const list = (lines) => h("ul.lines", lines.map((line) => h("li", h("bdi", line))));
+  const name = `${found.generation}.${found.revision}`;
+  return card(`version-${found.generation}-${found.revision}`, `Version ${name}, ${found.change}`, badge(isCurrent ? "ok" : "past", isCurrent ? "Current" : "Replaced"),
+    differing?.length > 0 && section("What changed", facts(differing.map((each) => [each, [h("del", earlier.get(each) ?? "–"), " ", h("ins", fields.get(each) ?? "–")]]))),
+    arithmetic.length > 0 && section("Arithmetic", list(arithmetic)),
+    section("Rules", list(rules)),
+    raw && section("Raw data", h("p.muted", `${found.origin.topic}${raw.gone ? "; Kafka no longer has all of it" : ""}`), rawData(raw)),
+    section(`Fields, with times in ${settings.tz}`, facts([...fields].map(([each, value]) => [each, h("bdi", value)]))));
+}
+
+function rawData({ rows, samples }) {
+  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  return [
+    rows.map((row) => h("div.raw",
+      h("span.muted", `Offset ${row.offset}, `, row.file ? [`line ${row.line} of `, h("bdi", row.file)] : `row ${row.line} of the poll at ${time(row.polled)}`),
+      h("code", Object.entries(row.values).map(([name, value]) => [h("span.muted", `${name}=`), h("bdi", text(value)), " "])))),
+    samples.length > 0 && table("Samples", [
+      ["Heard", (sample) => time(sample.heard)],
+      ["Seconds", (sample) => count(sample.seconds), "number"],
+      ["Cores claimed", (sample) => count(sample.claimed_cores), "number"],
+      ["Cores busy", (sample) => hours(sample.busy_cores), "number"],
+      ["Offset", (sample) => count(sample.offset), "number minor"],
+    ], samples),
+  ];
+}

@@ -1,0 +1,73 @@
+// The period and the filters, which live in the address and which Usage and Records share.
+
+import { Refusal, attempt, changed, given, go, one } from "./api.js";
+import { h } from "./dom.js";
+import { addDays, isDay, periodName, settings } from "./format.js";
+import { choices, label } from "./parts.js";
+
+export const LABELS = {
+  site: "Site", vo: "VO", project: "Project", user: "User", queue: "Queue", source: "Source", kind: "Kind",
+  group: "Group", reporter: "Reporter", state: "State", name: "Name", workflow_id: "Workflow",
+};
+const OFFERED = Object.keys(LABELS).slice(0, 7);
+const SPANS = [[7, "7 days"], [30, "30 days"], [90, "90 days"], [365, "Year"]];
+
+/** `to` is the first day that is left out. `last` is null unless the period moves with the calendar. */
+export function period() {
+  const fixed = one("from") || one("to");
+  const last = fixed ? null : Number(one("last") ?? 30);
+  for (const name of ["from", "to"]) {
+    if (one(name) && !isDay(one(name))) throw new Refusal(422, `${name}: give a day such as 2026-01-31`);
+  }
+  if (!fixed && !(Number.isInteger(last) && last >= 1 && last <= 20000)) throw new Refusal(422, "last: give a number of days");
+  const to = one("to") || addDays(settings.today, 1);
+  return { from: one("from") || addDays(to, -(last ?? 30)), to, last };
+}
+
+export const filters = () => Object.fromEntries(Object.entries(given()).filter(([name]) => Object.hasOwn(LABELS, name)));
+
+/** As the API takes it. */
+export const selection = () => ({ ...filters(), from: period().from, to: period().to });
+
+/** As another page takes it. */
+export const carried = () => ({ ...filters(), from: one("from"), to: one("to"), last: one("last") });
+
+export const periodText = ({ from, to } = period()) =>
+  `${periodName(from)} to ${periodName(addDays(to, -1))}, ${settings.tz}`;
+
+export function toolbar() {
+  const { from, to, last } = period();
+  const day = (name, value, values) =>
+    h("input", { type: "date", "aria-label": name, value, required: true, min: "1971-01-01", max: "2199-12-31",
+      onchange: ({ target }) => {
+        const wanted = target.validity.valid && values(target.value);
+        if (wanted) go(changed({ last: null, ...wanted }));
+      } });
+  const chips = Object.entries(filters()).flatMap(([name, values]) => values.map((value) =>
+    h("a.chip", { href: changed({ [name]: values.filter((other) => other !== value) }), title: "Remove this filter" },
+      h("span.muted", LABELS[name]), label(value), h("span", { role: "img", "aria-label": "remove" }, "×"))));
+  return h("div.toolbar", { id: "toolbar" },
+    choices("Period", SPANS.map(([days, text]) => [text, changed({ last: days, from: null, to: null, step: null }), days === last])),
+    h("span.dates",
+      day("First day", from, (first) => ({ from: first, to: first < to ? to : addDays(first, 1) })), h("span.muted", "to"),
+      day("Last day", addDays(to, -1), (final) => ({ from: final < from ? final : from, to: addDays(final, 1) }))),
+    h("form.filter", { onsubmit: addFilter },
+      h("select", { name: "field", "aria-label": "Field to filter by" }, OFFERED.map((name) => h("option", { value: name }, LABELS[name]))),
+      h("input", { name: "text", list: "values", "aria-label": "Value to filter by", placeholder: "is…", required: true,
+        autocomplete: "off", onfocus: suggest }),
+      h("datalist", { id: "values" }), h("button.button", "Filter")),
+    chips.length > 0 && h("div.chips", chips));
+}
+
+function addFilter(event) {
+  event.preventDefault();
+  const { field, text } = event.target.elements;
+  go(changed({ [field.value]: [...new Set([...(filters()[field.value] ?? []), text.value])] }));
+  text.value = "";
+}
+
+async function suggest({ target }) {
+  const name = target.form.elements.field.value;
+  const { rows = [] } = await attempt("usage", { ...selection(), [name]: null, by: name, sort: "core_hours", limit: 500 });
+  target.list.replaceChildren(...rows.filter((row) => row[name]).map((row) => h("option", { value: row[name] })));
+}

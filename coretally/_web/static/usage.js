@@ -1,0 +1,194 @@
+// Who used what?
+
+import { address, ask, attempt, changed, one, route } from "./api.js";
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import { count, hours, money, percent, periodName, plural, settings } from "./format.js";
+import { badge, bar, card, choices, download, empty, heading, label, note, offsetIn, pager, table, tile } from "./parts.js";
+import { LABELS, carried, filters, period, periodText, selection, toolbar } from "./selection.js";
+
+const MEASURES = {
+  core_hours: ["Core-hours", hours],
+  gpu_hours: ["GPU-hours", hours],
+  jobs: ["Jobs", count],
+  cpu_efficiency: ["CPU efficiency", percent],
+  cost: ["Cost", money],
+  hepscore_hours: ["HEPscore-hours", hours],
+};
+const GROUPS = ["site", "vo", "project", "user", "queue", "source"];
+const [COLOURS, ROWS, ALLOCATIONS] = [7, 25, 10];
+
+const has = (measure) => settings.totals.includes(measure);
+const inText = (name) => (name === "vo" ? "VO" : LABELS[name].toLowerCase());
+
+export const usage = { title: "Usage", subjects: ["usage", "accrued"], load, view };
+
+async function load() {
+  const chosen = selection();
+  const by = Object.hasOwn(LABELS, one("by")) ? one("by") : "site";
+  const measure = Object.hasOwn(MEASURES, one("show")) && has(one("show")) ? one("show") : "core_hours";
+  const days = format.daysBetween(chosen.from, chosen.to);
+  const step = days > 366 || (one("step") ?? (days > 92 ? "month" : "day")) === "month" ? "month" : "day";
+  const ranked = { ...chosen, by, sort: measure === "cpu_efficiency" ? "core_hours" : measure };
+  const overTime = { ...chosen, by: step, limit: 10000 };
+  const [total, top, whole, groups, accrued, accruing, allocations, health] = await Promise.all([
+    ask("usage", chosen),
+    ask("usage", { ...ranked, limit: ROWS }),
+    ask("usage", overTime),
+    offsetIn() ? ask("usage", { ...ranked, limit: ROWS, offset: offsetIn() }) : null,
+    attempt("usage", { ...chosen, accrued: true }),
+    attempt("usage", { ...overTime, accrued: true }),
+    settings.allocations ? ask("allocations", { limit: ALLOCATIONS, offset: offsetIn("allocations") }) : null,
+    attempt("health"),
+  ]);
+  const leaders = top.rows.slice(0, COLOURS).map((row) => row[by] ?? "");
+  const parts = leaders.length ? await ask("usage", { ...overTime, by: `${step},${by}`, [by]: leaders }) : { rows: [] };
+  return { by, measure, step, total, top, whole, groups: groups ?? top, accrued, accruing, allocations, health, leaders, parts };
+}
+
+function view(data) {
+  const { by, step, total, accrued, allocations } = data;
+  const [sum] = total.rows;
+  return [
+    heading("Usage", periodText(),
+      h("a.button", { href: address("records", carried()) }, "Records"),
+      download(route("usage.csv", { ...selection(), by: `${step},${by}` }), "Download CSV")),
+    toolbar(),
+    h("div.notes", { id: "notes" }, notes(data)),
+    sum || accrued.rows?.length
+      ? [tiles(sum ?? {}, data), overTime(data), breakdown(data)]
+      : h("section.card", Object.keys(filters()).length
+          ? empty("No usage matches these filters in this period.", "Remove a filter, or choose a longer period.")
+          : empty("No usage in this period.", "Choose a longer period, or see under ", h("a", { href: "health" }, "Health"), " whether your sources are reporting.")),
+    allocations && balances(allocations),
+  ];
+}
+
+function notes({ total, health, accrued }) {
+  const flagged = (health.sources ?? []).filter((source) => source.flagged).map(({ site, source }) => `${site}/${source}`);
+  const late = (health.stages ?? []).some(({ stage, state }) => state !== "ok" && /intake|stream|store/.test(stage));
+  const names = flagged.slice(0, 3).join(", ") + (flagged.length > 3 ? ` and ${flagged.length - 3} more` : "");
+  const more = h("a", { href: "health" }, "See Health");
+  return [
+    flagged.length > 0 && note("warn", `Recent totals may be short: no reports from ${names}. `, more),
+    late && note("warn", "Recent totals may be short: the pipeline is behind. ", more),
+    total.unmetered_runs > 0 && note("plain", `Runs of unknown size or length, which add no hours: ${count(total.unmetered_runs)}.`),
+    accrued.error && note("plain", `What running pilots have accrued is not known: ${accrued.error.message}`),
+  ];
+}
+
+function cpuShares({ cpu_known: known, cpu_estimated: estimated }) {
+  const shares = [["measured", (known ?? 0) - estimated], ["estimated", estimated], ["unknown", 1 - (known ?? 0)]];
+  const present = shares.filter(([, share]) => share > 1e-9);
+  return { shares, text: present.map(([kind, share]) => `${percent(share)} ${kind}`).join(", ") };
+}
+
+const efficiency = (row) =>
+  (row.cpu_efficiency ?? null) === null ? h("span.muted", "unknown") : `${row.cpu_estimated ? "≈ " : ""}${percent(row.cpu_efficiency)}`;
+
+function tiles(sum, { measure, accrued }) {
+  const unpriced = sum.unpriced_core_hours + sum.unpriced_gpu_hours;
+  const below = {
+    core_hours: sum.idle_core_hours > 0 ? `billed; ${hours(sum.idle_core_hours)} idle in pilots` : "billed",
+    gpu_hours: "billed",
+    jobs: "that ended",
+    cpu_efficiency: sum.core_hours > 0 && cpuShares(sum).text,
+    cost: unpriced > 0 ? `${hours(unpriced)} hours have no rate` : "at the dated rates",
+    hepscore_hours: sum.unscored_core_hours > 0 ? `${hours(sum.unscored_core_hours)} core-hours have no benchmark` : "by each site's benchmark",
+  };
+  const [open] = accrued.rows ?? [];
+  return h("div.tiles", { id: "totals" },
+    Object.entries(MEASURES).filter(([name]) => has(name)).map(([name, [title, exact]]) =>
+      tile(title, name === "cpu_efficiency" ? efficiency(sum) : exact(sum[name]), below[name], changed({ show: name }), name === measure)),
+    open && h("div.tile.apart", { id: "accrued" }, h("span.name", "Accrued core-hours"), h("span.value", hours(open.core_hours)),
+      h("span.below", open.jobs ? `not billed yet; ${plural(open.jobs, "open pilot")}` : "not billed yet")));
+}
+
+function periodsOf(step, rows) {
+  const { from, to } = period();
+  let [first, last] = [from, format.addDays(to, -1)].map((day) => (step === "day" ? day : day.slice(0, 7)));
+  if (format.daysBetween(from, to) > 3660 && rows.length) [first, last] = [rows[0][step], rows.at(-1)[step]];
+  const periods = [first];
+  while (periods.at(-1) < last) periods.push(format.following(periods.at(-1)));
+  return periods;
+}
+
+function seriesOf({ by, measure, step, top, whole, leaders, parts, accruing }, periods) {
+  const valuesOf = (rows) => {
+    const found = new Map(rows.map((row) => [row[step], row[measure]]));
+    return periods.map((name) => found.get(name) ?? null);
+  };
+  const series = leaders.map((name, place) => ({
+    name: name || "Not set", colour: `c${place}`, values: valuesOf(parts.rows.filter((row) => (row[by] ?? "") === name)),
+    dashed: measure === "cpu_efficiency" && top.rows[place].cpu_estimated > 0,
+  }));
+  if (measure === "cpu_efficiency") return series;
+  if (top.rows.length > COLOURS) {
+    const rest = (all, place) => Math.max(0, series.reduce((left, { values }) => left - values[place], all ?? 0));
+    series.push({ name: "Others", colour: "others", values: valuesOf(whole.rows).map(rest) });
+  }
+  if (measure !== "jobs" && accruing.rows?.some((row) => row[measure])) {
+    series.push({ name: "Accrued, not billed yet", colour: "accrued", values: valuesOf(accruing.rows) });
+  }
+  return series;
+}
+
+function overTime(data) {
+  const { by, measure, step, whole } = data;
+  const [[name, exact], periods, { from, to }] = [MEASURES[measure], periodsOf(step, whole.rows), period()];
+  const [title, lines] = [`${name} for each ${step}, by ${inText(by)}`, measure === "cpu_efficiency"];
+  const firstDay = (each) => (step === "day" ? each : `${each}-01`);
+  const linkOf = (each) => address("records", {
+    ...filters(), from: [firstDay(each), from].sort()[1], to: [firstDay(format.following(each)), to].sort()[0],
+  });
+  const steps = format.daysBetween(from, to) <= 366 ? ["day", "month"] : ["month"];
+  return card("over-time", title,
+    h("div.actions",
+      choices("Group by", GROUPS.map((each) => [LABELS[each], changed({ by: each }), each === by])),
+      choices("Step", steps.map((each) => [format.sentence(each), changed({ step: each }), each === step]))),
+    chart({ title, periods, series: seriesOf(data, periods), lines, exact, brief: lines ? percent : format.short, linkOf }));
+}
+
+function breakdown({ by, groups, leaders, total }) {
+  const only = (row) => ({ [by]: row[by] ?? "" });
+  const deeper = ["project", "user", "queue", "site"].find((name) => name !== by && !filters()[name]) ?? by;
+  const swatch = (place) => h(`span.swatch.${place < 0 ? "others" : `c${place}`}`);
+  const share = (row) => row.core_hours / total.rows[0]?.core_hours || 0;
+  const short = (name, lacking) => (row) =>
+    [MEASURES[name][1](row[name]), row[name] !== null && lacking(row) > 0 && h("abbr", { title: `${hours(lacking(row))} hours are not in this` }, "+")];
+  return card("breakdown", `By ${inText(by)}`, null,
+    table(`Totals by ${inText(by)}`, [
+      [LABELS[by], (row) => [swatch(leaders.indexOf(row[by] ?? "")), h("a", { href: changed({ ...only(row), by: deeper }) }, label(row[by]))], "name"],
+      ["Core-hours", (row) => hours(row.core_hours), "number"],
+      ["Share", (row) => [bar([["busy", share(row)]], percent(share(row))), h("span.after", percent(share(row)))], "minor tight"],
+      ["GPU-hours", (row) => hours(row.gpu_hours), "number"],
+      ["Jobs", (row) => count(row.jobs), "number"],
+      ["CPU efficiency", efficiency, "number"],
+      ["CPU time is", (row) => row.core_hours > 0 && h("span.muted", cpuShares(row).text.replace(/^100% /, "")), "minor"],
+      has("cost") && ["Cost", short("cost", (row) => row.unpriced_core_hours + row.unpriced_gpu_hours), "number"],
+      has("hepscore_hours") && ["HEPscore-hours", short("hepscore_hours", (row) => row.unscored_core_hours), "number minor"],
+      ["Details", (row) => h("a", { href: address("records", { ...carried(), ...only(row) }), "aria-label": `Records of ${row[by] ?? "not set"}` }, "Records"), "number"],
+    ], groups.rows),
+    pager(groups, ROWS));
+}
+
+function balances(page) {
+  const amount = (row, value) => MEASURES[row.unit][1](value);
+  const outlook = ({ state, runs_out: day, until, since }) => {
+    if (day) return badge(state === "active" ? "warning" : "exhausted", `${state === "active" ? "Runs" : "Ran"} out on ${periodName(day)}`);
+    if (state === "active") return badge("ok", until ? `Lasts until ${periodName(format.addDays(until, -1))}` : "No end in sight");
+    return badge(state, state === "upcoming" ? `Starts on ${periodName(since)}` : "Ended");
+  };
+  return card("allocations", "Allocations", h("span.muted", "Each over its own period, at the pace of the last 30 days"),
+    table("Allocations", [
+      ["Name", (row) => label(row.name), "name"],
+      ["Of", (row) => MEASURES[row.unit][0], "minor"],
+      ["Granted", (row) => amount(row, row.amount), "number minor"],
+      ["Used", (row) => [amount(row, row.used), row.uncounted_hours > 0 && h("abbr", { title: `${hours(row.uncounted_hours)} hours have no rate or benchmark` }, "+")], "number"],
+      ["Share", (row) => [bar([[row.remaining > 0 ? "busy" : "bad", row.used / row.amount]], "used"), h("span.after", percent(row.amount ? row.used / row.amount : null))], "minor tight"],
+      ["Remaining", (row) => amount(row, row.remaining), "number"],
+      ["Outlook", outlook],
+    ], page.rows),
+    pager(page, ALLOCATIONS, "allocations"));
+}

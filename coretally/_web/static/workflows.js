@@ -1,0 +1,110 @@
+// How is my run going, and what has it cost?
+
+import { address, ask, attempt, changed, go, one } from "./api.js";
+import { h } from "./dom.js";
+import { count, duration, hours, inHours, money, percent, plural, secondsBetween, sentence, settings, time } from "./format.js";
+import { badge, bar, card, choices, empty, heading, label, note, offsetIn, pager, table, tile, toneOf } from "./parts.js";
+
+const [ROWS, TASKS] = [25, 50];
+const ENDED = ["done", "error", "aborted"];
+const STALE_SECONDS = 600;
+
+const status = (w) => badge(w.status, sentence(w.status) + (ENDED.includes(w.status) && !w.ended ? ", not ended" : ""));
+const progress = (w) => bar([[toneOf(w.status), w.progress]], `${percent(w.progress)} done`);
+const held = (w, seconds) => [inHours(seconds), seconds !== null && w.unmetered > 0 && h("abbr", { title: `The cost of ${plural(w.unmetered, "task")} is unknown` }, "+")];
+const charge = (billed) => [money(billed?.cost), billed?.cost !== null && billed?.unpriced_hours > 0 && h("abbr", { title: `${hours(billed.unpriced_hours)} hours have no rate` }, "+")];
+const isPriced = () => settings.totals.includes("cost");
+
+export const workflows = {
+  title: "Workflows",
+  subjects: ["workflows"],
+  load: () => ask("workflows", { q: one("q"), ended: one("ended"), limit: ROWS, offset: offsetIn() }),
+  view: (page) => [
+    heading("Workflows", "Job arrays, TES runs, DIGITS jobs and taskflows, as of each source's last poll"),
+    h("div.toolbar", { id: "toolbar" },
+      choices("Which", [["All", null], ["Under way", "false"], ["Ended", "true"]].map(([text, ended]) => [text, changed({ ended }), one("ended") === ended])),
+      h("input.search", { type: "search", value: one("q") ?? "", placeholder: "Name, user or id", "aria-label": "Find a workflow", maxlength: 200,
+        oninput: ({ target }) => go(changed({ q: target.value || null }), { replace: true }) })),
+    h("section.card", { id: "workflows" },
+      page.rows.length === 0
+        ? one("q") || one("ended")
+          ? empty("No workflow matches.", "A run appears once its source has been polled.")
+          : empty("No workflow yet.", "Slurm arrays, Cromwell runs, DIGITS jobs and taskflows appear by themselves. Other TES tasks need a rule in [[rules.workflows]].")
+        : table("Workflows", [
+            ["Workflow", ({ workflow: w }) => [h("a", { href: address("workflow", { id: w.workflow_id }) }, label(w.name ?? w.workflow_id)), h("small", w.workflow_id)], "name"],
+            ["Status", ({ workflow: w }) => status(w)],
+            ["Progress", ({ workflow: w }) => [progress(w), h("span.after", percent(w.progress))], "tight"],
+            ["Tasks done", ({ workflow: w }) => `${count(w.counts.done)} of ${count(w.tasks)}`, "number"],
+            ["User", ({ workflow: w }) => label(w.user, "–"), "name minor"],
+            ["Span", ({ workflow: w }) => duration(w.span_seconds), "number minor"],
+            ["Core-hours", ({ workflow: w }) => held(w, w.core_seconds), "number"],
+            ["GPU-hours", ({ workflow: w }) => held(w, w.gpu_seconds), "number minor"],
+            isPriced() && ["Billed so far", ({ billed }) => charge(billed), "number"],
+          ], page.rows),
+      pager(page, ROWS)),
+  ],
+};
+
+export const workflow = {
+  title: "Workflow",
+  under: "workflows",
+  subjects: ["workflows", "tasks", "usage"],
+  async load() {
+    const id = one("id");
+    const [found, tasks] = await Promise.all([ask("workflow", { id }), attempt("tasks", { id, limit: TASKS, offset: offsetIn() })]);
+    return { ...found, tasks };
+  },
+  view({ workflow: w, billed, tasks }) {
+    const states = [...Object.entries(w.counts), ["retried", w.retried]].filter(([, number]) => number);
+    const lost = (part, whole) => (part ? `${percent(part / whole)} lost to failed attempts` : whole !== null && !w.ended && "with what is running");
+    const first = (w.submit_time ?? w.start_time)?.slice(0, 10);
+    const since = first && { from: new Date(Date.parse(first) - 864e5).toISOString().slice(0, 10) };
+    return [
+      heading([label(w.name ?? w.workflow_id), " ", status(w)], [h("code", w.workflow_id), w.user && [" · ", label(w.user)]],
+        h("a.button", { href: address("records", { workflow_id: w.workflow_id, ...since }) }, "Records")),
+      h("div.notes", { id: "notes" },
+        !w.ended && w.as_of && secondsBetween(w.as_of, Date.now()) > STALE_SECONDS &&
+          note("warn", `This may be out of date: ${w.reporter}/${w.source} has had no complete poll since ${time(w.as_of)}. `, h("a", { href: address("health", { site: w.reporter }) }, "See Health"))),
+      h("div.tiles", { id: "figures" },
+        tile("Progress", percent(w.progress), [progress(w), states.map(([state, number]) => `${count(number)} ${state}`).join(", ")]),
+        tile("Core-hours", held(w, w.core_seconds), lost(w.lost_core_seconds, w.core_seconds)),
+        tile("GPU-hours", held(w, w.gpu_seconds), lost(w.lost_gpu_seconds, w.gpu_seconds)),
+        isPriced() && tile("Billed so far", charge(billed), billed ? "for tasks that have ended" : "no billed record names it"),
+        tile("Span", duration(w.span_seconds), w.queue_seconds !== null && `tasks queued for ${duration(w.queue_seconds)} in all`)),
+      card("timeline", "Tasks", h("span.muted", w.ended ? `Ended ${time(w.end_time)}, ${settings.tz}` : `As of ${time(w.as_of)}, ${settings.tz}`),
+        tasks.error ? empty("The tasks cannot be shown yet.", tasks.error.message)
+          : tasks.rows.length ? [timeline(w, tasks.rows), pager(tasks, TASKS)] : empty("No task has been seen yet.")),
+    ];
+  },
+};
+
+/** A task's stretches of waiting and of running. The last run takes the colour of how it ended. */
+function stretchesOf({ history, time: since, state }, now) {
+  const steps = history.length ? history : since ? [{ time: since, status: state }] : [];
+  return steps.flatMap(({ time: start, status: what }, place) => {
+    const next = steps[place + 1];
+    if (ENDED.includes(what)) return steps[place - 1]?.status === "running" ? [] : [{ start, end: start, what, tone: toneOf(what) }];
+    const outcome = what === "running" && ENDED.includes(next?.status) ? next.status : what;
+    return [{ start, end: next?.time ?? now ?? start, what, tone: toneOf(outcome) }];
+  });
+}
+
+function timeline(w, tasks) {
+  const rows = tasks.map((task) => ({ task, stretches: stretchesOf(task, w.ended ? w.end_time : w.as_of) }));
+  const moments = rows.flatMap(({ stretches }) => stretches.flatMap(({ start, end }) => [Date.parse(start), Date.parse(end)]));
+  const [first, last] = moments.length ? [Math.min(...moments), Math.max(...moments)] : [null, null];
+  const at = (moment) => (100 * (Date.parse(moment) - first)) / (last - first || 1);
+  const track = ({ stretches }) => h("span.track", stretches.map(({ start, end, what, tone }) => {
+    const text = `${what} from ${time(start)} for ${duration(Math.max(0, secondsBetween(start, end)))}`;
+    return h(`span.${tone}`, { role: "img", "aria-label": text, title: text, style: `left: ${at(start)}%; width: ${Math.max(0, at(end) - at(start))}%` });
+  }));
+  return [
+    table("Timeline of tasks", [
+      ["Task", ({ task }) => [label(task.job_id), task.count > 1 && h("span.muted", ` ×${count(task.count)}`)], "name tight"],
+      ["Name", ({ task }) => label(task.name, "–"), "name minor tight"],
+      ["State", ({ task }) => h("span", { title: task.native_state }, badge(task.state)), "tight"],
+      [h("span.axis", h("span", time(first)), h("span", time(last))), track, "wide"],
+    ], rows),
+    h("ul.legend", ["waiting", "running", "done", "error", "aborted"].map((state) => h("li", h(`span.swatch.${toneOf(state)}`), sentence(state)))),
+  ];
+}

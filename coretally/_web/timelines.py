@@ -1,0 +1,85 @@
+"""The lifecycle events of workflows' tasks, kept in the index so that one workflow's are quick to find."""
+
+import contextlib
+
+import msgspec
+import polars
+
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.tail import Tail
+from coretally._reports.index import Index
+from coretally._web.chores import Outcome
+from coretally.schemas._lifecycle import Event
+from coretally.sinks._store.frames import Frame
+
+_OF_NO_WORKFLOW = b'"workflow_id":null'
+_SHAPE = """{"workflow_id": "VARCHAR", "id": "VARCHAR", "kind": "VARCHAR", "generation": "BIGINT", "sequence": "BIGINT",
+    "time": "TIMESTAMP", "history": [{"time": "TIMESTAMP", "status": "VARCHAR"}]}"""
+
+
+class Timelines:
+    def __init__(self, cluster: Cluster, index: Index) -> None:
+        self._topic, self._tail, self._db, self._writer = (
+            cluster.topics.lifecycle,
+            Tail(cluster),
+            index.db,
+            index.db.cursor(),
+        )
+        self._writer.execute("""
+            CREATE TABLE IF NOT EXISTS events (
+                workflow UBIGINT, task UBIGINT, generation BIGINT, sequence BIGINT, began TIMESTAMP, body VARCHAR
+            );
+            CREATE TABLE IF NOT EXISTS events_read (topic_id VARCHAR, number BIGINT, next BIGINT)
+        """)
+        self._saved = {(topic, number): at for topic, number, at in self._writer.execute("FROM events_read").fetchall()}
+        self.close = self._tail.close
+
+    def refresh(self) -> Outcome:
+        """An event that is read twice does no harm, since only the latest of each task counts."""
+        outcome, self._tail.positions = Outcome.SAME, dict(self._saved)
+        for messages in self._tail.read([self._topic]):
+            if bodies := [
+                v.decode(errors="replace") for m in messages if _OF_NO_WORKFLOW not in (v := m.value() or b"")
+            ]:
+                self._add(bodies)
+                outcome = Outcome.CHANGED
+            self._save()
+        self._save()
+        return outcome
+
+    def _add(self, bodies: list[str]) -> None:
+        self._writer.register("bodies", Frame(polars.DataFrame({"body": bodies})))
+        self._writer.execute(f"""
+            INSERT INTO events
+            SELECT hash(e.workflow_id), hash(e.id), e.generation, e.sequence,
+                [step.time FOR step IN e.history IF step.status = 'running'][1], body
+            FROM (SELECT body, from_json(CASE WHEN json_valid(body) THEN body END, '{_SHAPE}') AS e FROM bodies)
+            WHERE e.kind != 'workflow'
+        """)
+        self._writer.unregister("bodies")
+
+    def _save(self) -> None:
+        if (positions := dict(self._tail.positions)) != self._saved:
+            rows = ", ".join(["(?, ?, ?)"] * len(positions))
+            values = [value for place, offset in positions.items() for value in (*place, offset)]
+            self._writer.execute(f"CREATE OR REPLACE TABLE events_read AS VALUES {rows}", values)
+            self._saved = positions
+
+    def tasks(self, workflow_id: str, limit: int, offset: int) -> tuple[list[Event], int]:
+        """The latest event of each task, in the order in which they began to run, and how many there are."""
+        with contextlib.closing(self._db.cursor()) as db:
+            db.begin()
+            latest = """
+                SELECT unnest(arg_max({'began': began, 'place': rowid}, (generation, sequence))), task
+                FROM events WHERE workflow = hash(?::VARCHAR) GROUP BY task
+            """
+            query = f"SELECT place, count(*) OVER () FROM ({latest}) ORDER BY began, place LIMIT ? OFFSET ?"
+            if not (found := db.execute(query, [workflow_id, limit, offset]).fetchall()):
+                return [], 0
+            places = ", ".join(str(place) for place, _ in found)
+            bodies = dict(db.execute(f"SELECT rowid, body FROM events WHERE rowid IN ({places})").fetchall())
+        events = []
+        for place, _ in found:
+            with contextlib.suppress(msgspec.DecodeError):
+                events.append(msgspec.json.decode(bodies[place], type=Event))
+        return [event for event in events if event.workflow_id == workflow_id], found[0][1]

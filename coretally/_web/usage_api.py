@@ -1,0 +1,195 @@
+"""Routes for totals, the records behind them, and allocations."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Response
+from fastapi import Query as InTheUrl
+from pydantic import BeforeValidator, Field, create_model
+
+from coretally._audit.explain import Explanation, explained
+from coretally._audit.reasons import RuleBook
+from coretally._config.values import local_moment
+from coretally._errors import BadDataError
+from coretally._health.verdicts import moment
+from coretally._kafka.reading import read_range
+from coretally._reports import allocations, records, totals
+from coretally._reports.days import moment_in
+from coretally._reports.pieces import FOREVER, GROUPS, LABELS
+from coretally._web.routing import (
+    Current,
+    Limit,
+    Paging,
+    Parameters,
+    Viewer,
+    as_csv,
+    as_json,
+    csv_route,
+    json_route,
+)
+from coretally._web.views import Views
+from coretally._zones import zone_named
+from coretally.sinks._reading import UsageReader
+
+router = APIRouter(tags=["usage"])
+
+_Moment = Annotated[datetime, BeforeValidator(local_moment)]
+_FILTER: Any = list[str], Field([], max_length=200, description="Any of these values. An empty one means unknown.")
+_Filters = create_model("_Filters", __base__=Parameters, **dict.fromkeys(LABELS, _FILTER))
+
+
+class Selection(_Filters):  # type: ignore[misc, valid-type]
+    since: _Moment | None = Field(None, alias="from", description="A date or time, in `tz` unless it has an offset.")
+    until: _Moment | None = Field(None, alias="to", description="The same. This moment is left out.")
+    tz: str | None = Field(None, description="The zone of days and months. By default `reports.tz`.")
+
+    def query(self, views: Views, viewer: str | None, by: list[str] | None = None) -> totals.Query:
+        try:
+            zone = zone_named(self.tz) if self.tz else views.index.zone
+        except BadDataError as error:
+            raise HTTPException(422, f"tz: {error}") from None
+        start, end = (
+            moment_in(self.since, zone) if self.since else 0,
+            moment_in(self.until, zone) if self.until else FOREVER,
+        )
+        if end <= start:
+            raise HTTPException(422, "to must be later than from. It is left out, so for one day give the next day")
+        filters = {label: values for label in LABELS if (values := getattr(self, label))}
+        return totals.Query(by or [], start, end, zone, filters, viewer)
+
+
+class Grouping(Selection):
+    by: str = Field("", description=f"Any of {', '.join(GROUPS)}, with commas. None gives one row.")
+    sort: str | None = Field(None, description="A total, whose greatest comes first. By default the groups' order.")
+    accrued: bool = Field(False, description="In place of billed usage, what open pilots have yet to be billed for.")
+
+    def rows(
+        self, views: Views, viewer: str | None, **paging: int
+    ) -> tuple[list[str], list[dict[str, Any]], int | None]:
+        by, settings = list(dict.fromkeys(filter(None, self.by.split(",")))), views.settings.reports
+        if unknown := [name for name in by if name not in GROUPS]:
+            raise HTTPException(422, f"by: cannot total by {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+        if self.sort not in (None, *(names := totals.fields_of([], settings))):
+            raise HTTPException(422, f"sort: choose from {', '.join(names)}")
+        query = self.query(views, viewer, by)
+        with views.books(accrued=self.accrued) as books:
+            rows = totals.totals(books, query, settings, greatest=self.sort, **paging)
+            return [*by, *names], rows, None if by else totals.unmetered(books, query)
+
+
+class PagedGrouping(Grouping, Paging):
+    limit: Limit = 1000
+
+
+class Listing(Selection):
+    job_id: str | None = None
+
+
+class PagedListing(Listing):
+    limit: Annotated[Limit, Field(le=1000)] = 100
+    after: str | None = Field(None, pattern=r"^-?\d{1,12}\.\d{1,15}$", description="`next` of the page before.")
+
+
+class Named(Parameters):
+    id: str
+
+
+class Totals(msgspec.Struct):
+    """Each row has the groups of `by`, and the totals of `coretally report`."""
+
+    rows: list[dict[str, str | int | float | None]]
+    next: int | None
+    as_of: datetime | None
+    unmetered_runs: int | None
+
+
+class Records(msgspec.Struct):
+    """Current versions, the latest to end first. `share` is the part of their hours that the period's totals hold."""
+
+    rows: list[dict[str, str | int | float | bool | None]]
+    next: str | None
+    as_of: datetime | None
+
+
+class Allocations(msgspec.Struct):
+    rows: list[allocations.Balance]
+    next: int | None
+    as_of: datetime | None
+
+
+def _as_of(views: Views, view: Literal["usage", "accrued"] = "usage") -> datetime | None:
+    return moment(views.chores[view].as_of)
+
+
+@json_route(router, "/usage", Totals)
+def usage(given: Annotated[PagedGrouping, InTheUrl()], views: Current, viewer: Viewer) -> Response:
+    """Totals, as `coretally report` gives them."""
+    _, rows, unmetered = given.rows(views, viewer, limit=given.limit + 1, offset=given.offset)
+    as_of = _as_of(views, "accrued" if given.accrued else "usage")
+    return as_json(Totals(rows[: given.limit], given.next_of(given.offset + len(rows)), as_of, unmetered))
+
+
+@csv_route(router, "/usage.csv")
+def usage_csv(given: Annotated[Grouping, InTheUrl()], views: Current, viewer: Viewer) -> Response:
+    """All rows of the same."""
+    fields, rows, _ = given.rows(views, viewer)
+    return as_csv("usage", fields, [[row.values() for row in rows]])
+
+
+@json_route(router, "/records", Records)
+def listed(given: Annotated[PagedListing, InTheUrl()], views: Current, viewer: Viewer) -> Response:
+    """The records that have a part in the period."""
+    ended, _, place = (given.after or "").partition(".")
+    query, after = given.query(views, viewer), (int(ended), int(place)) if given.after else None
+    with views.books() as books:
+        rows, mark = records.page(books, query, given.job_id, after, given.limit)
+    return as_json(Records(rows, f"{mark[0]}.{mark[1]}" if mark else None, _as_of(views)))
+
+
+@csv_route(router, "/records.csv")
+def listed_csv(given: Annotated[Listing, InTheUrl()], views: Current, viewer: Viewer) -> Response:
+    """All of the same, in the order of their arrival."""
+    query, stack = given.query(views, viewer), contextlib.ExitStack()
+    books = stack.enter_context(views.books())  # before the answer has begun, so that it can still be a refusal
+
+    def batches() -> Iterator[list[tuple[Any, ...]]]:
+        with stack:
+            yield from records.everything(books, query, given.job_id)
+
+    return as_csv("records", records.FIELDS, batches())
+
+
+@json_route(router, "/record", Explanation)
+def record(given: Annotated[Named, InTheUrl()], views: Current, viewer: Viewer) -> Response:
+    """One record's versions, with the raw data, the arithmetic and the rules behind each. `sinks` is empty."""
+    with views.books() as books:
+        positions = records.positions(books, given.id, viewer)
+    if not positions:
+        raise HTTPException(404, "there is no such record. Work that is still running has none yet")
+    cluster, found = views.cluster, []
+    topic = cluster.existing(cluster.topics.usage)
+    reader, ends = (
+        UsageReader(cluster, None, topic.id),
+        cluster.end_offsets(cluster.topics.usage, range(topic.partitions)),
+    )
+    for _, number, offset in (at for at in positions if at[0] == topic.id and at[2] < ends[at[1]]):
+        for messages in read_range(cluster, cluster.topics.usage, {number: offset}, {number: offset + 1}):
+            found += [(version, m) for m in messages if (version := reader.decode(m)) and version.record_id == given.id]
+    if not found:
+        raise HTTPException(
+            404, "the store has this record, but Kafka no longer does; `coretally reconcile` lists such"
+        )
+    return as_json(explained(cluster, RuleBook(cluster), found))
+
+
+@json_route(router, "/allocations", Allocations)
+def balances(given: Annotated[Paging, InTheUrl()], views: Current, viewer: Viewer) -> Response:
+    """As `coretally allocations` gives them, in the order of the settings."""
+    visible = allocations.visible_to(viewer, settings := views.settings.reports)
+    with views.books() as books:
+        rows = allocations.balances(books, settings, visible[given.offset :][: given.limit], time.time())
+    return as_json(Allocations(rows, given.next_of(len(visible)), _as_of(views)))

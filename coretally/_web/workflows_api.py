@@ -1,0 +1,99 @@
+"""Routes for workflows and their tasks."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import Field
+
+from coretally._errors import TransientError
+from coretally._reports import totals
+from coretally._web.routing import Current, Limit, Paging, Parameters, Viewer, as_json, json_route
+from coretally._web.views import Views
+from coretally.schemas._lifecycle import Event, Workflow
+
+router = APIRouter(tags=["workflows"])
+
+
+class Search(Paging):
+    q: str = Field("", max_length=200, description="Words that its id, name or user must hold.")
+    ended: bool | None = None
+    limit: Annotated[Limit, Field(le=200)] = 50
+
+
+class Named(Parameters):
+    id: str
+
+
+class PagedNamed(Named, Paging):
+    limit: Annotated[Limit, Field(le=1000)] = 100
+
+
+class Charge(msgspec.Struct):
+    """What the rates make of the billed records that carry its id. Tasks that are still running have none."""
+
+    cost: float | None
+    unpriced_hours: float
+
+
+class Priced(msgspec.Struct):
+    workflow: Workflow
+    billed: Charge | None
+
+
+class Workflows(msgspec.Struct):
+    rows: list[Priced]
+    next: int | None
+    total: int
+
+
+class Tasks(msgspec.Struct):
+    """The latest lifecycle event of each task or attempt, in the order in which they began to run."""
+
+    rows: list[Event]
+    next: int | None
+    total: int
+
+
+def _priced(views: Views, viewer: str | None, workflows: Sequence[Workflow]) -> list[Priced]:
+    charges, settings = {}, views.settings.reports
+    query = totals.Query(["workflow_id"], filters={"workflow_id": [w.workflow_id for w in workflows]}, viewer=viewer)
+    if workflows and settings.rates:
+        with contextlib.suppress(TransientError), views.books() as books:
+            for row in totals.totals(books, query, settings):
+                charges[row["workflow_id"]] = Charge(
+                    row["cost"], row["unpriced_core_hours"] + row["unpriced_gpu_hours"]
+                )
+    return [Priced(workflow, charges.get(workflow.workflow_id)) for workflow in workflows]
+
+
+def _found(views: Views, viewer: str | None, workflow_id: str) -> Workflow:
+    views.chores["workflows"].require()
+    if (found := views.workflows.one(workflow_id, viewer)) is None:
+        raise HTTPException(404, "there is no such workflow, or it has not been polled yet")
+    return found
+
+
+@json_route(router, "/workflows", Workflows)
+def workflows(given: Annotated[Search, Query()], views: Current, viewer: Viewer) -> Response:
+    """Those under way first, and then the latest."""
+    views.chores["workflows"].require()
+    found, total = views.workflows.page(viewer, given.q.split(), given.ended, given.limit, given.offset)
+    return as_json(Workflows(_priced(views, viewer, found), given.next_of(total), total))
+
+
+@json_route(router, "/workflow", Priced)
+def workflow(given: Annotated[Named, Query()], views: Current, viewer: Viewer) -> Response:
+    """One, by its whole id."""
+    return as_json(_priced(views, viewer, [_found(views, viewer, given.id)])[0])
+
+
+@json_route(router, "/tasks", Tasks)
+def tasks(given: Annotated[PagedNamed, Query()], views: Current, viewer: Viewer) -> Response:
+    """The timeline of the workflow with that id."""
+    _found(views, viewer, given.id)
+    views.chores["tasks"].require()
+    events, total = views.timelines.tasks(given.id, given.limit, given.offset)
+    return as_json(Tasks(events, given.next_of(total), total))
