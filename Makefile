@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: compiled demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay lock
+.PHONY: compiled demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay bench-dashboard lock
 
 demo: compiled
 	$(BIN)/coretally demo --serve
@@ -44,6 +44,9 @@ bench-sites: .venv/ready
 
 bench-replay: .venv/ready
 	$(BIN)/python -m benchmarks.replay $(ARGS)
+
+bench-dashboard: .venv/ready
+	$(BIN)/python -m benchmarks.dashboard $(ARGS)
 
 # Tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source again.
 compiled: .venv/ready

@@ -68,11 +68,11 @@ class Running:
 
 
 @contextlib.contextmanager
-def running_up(parent: Path) -> Iterator[Running]:
-    """A new deployment with a broker of its own, once its three stages are ready."""
+def running_up(parent: Path, more_settings: str = "") -> Iterator[Running]:
+    """A new deployment with a broker of its own, once the three stages that carry usage are ready."""
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         config = Path(folder, "coretally.toml")
-        config.write_text('state_dir = "."\n')
+        config.write_text('state_dir = "."\n' + more_settings)
         settings = _config.load(config)
         up = subprocess.Popen([BIN / "coretally", "up", "-c", config], stderr=subprocess.PIPE, text=True)
         try:

@@ -53,8 +53,12 @@ def deployment(kafka, tmp_path, monkeypatch):
 @dataclass
 class Outcome:
     status: int
-    out: str
+    data: bytes
     err: str
+
+    @property
+    def out(self):
+        return self.data.decode()
 
     @property
     def rows(self):
@@ -72,7 +76,7 @@ def cli(capfdbinary, monkeypatch):
             main()
         os.environ.pop("CORETALLY_CONFIG", None)
         out, err = capfdbinary.readouterr()
-        return Outcome(exited.value.code or 0, out.decode(), err.decode())
+        return Outcome(exited.value.code or 0, out, err.decode())
 
     return run
 

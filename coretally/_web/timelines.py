@@ -13,8 +13,9 @@ from coretally.schemas._lifecycle import Event
 from coretally.sinks._store.frames import Frame
 
 _OF_NO_WORKFLOW = b'"workflow_id":null'
+_ORDER = "began, length(job_id), job_id, task"
 _SHAPE = """{"workflow_id": "VARCHAR", "id": "VARCHAR", "kind": "VARCHAR", "generation": "BIGINT", "sequence": "BIGINT",
-    "time": "TIMESTAMP", "history": [{"time": "TIMESTAMP", "status": "VARCHAR"}]}"""
+    "job_id": "VARCHAR", "history": [{"time": "TIMESTAMP", "status": "VARCHAR"}]}"""
 
 
 class Timelines:
@@ -27,7 +28,8 @@ class Timelines:
         )
         self._writer.execute("""
             CREATE TABLE IF NOT EXISTS events (
-                workflow UBIGINT, task UBIGINT, generation BIGINT, sequence BIGINT, began TIMESTAMP, body VARCHAR
+                workflow UBIGINT, task UBIGINT, generation BIGINT, sequence BIGINT, began TIMESTAMP, job_id VARCHAR,
+                body VARCHAR
             );
             CREATE TABLE IF NOT EXISTS events_read (topic_id VARCHAR, number BIGINT, next BIGINT)
         """)
@@ -52,7 +54,7 @@ class Timelines:
         self._writer.execute(f"""
             INSERT INTO events
             SELECT hash(e.workflow_id), hash(e.id), e.generation, e.sequence,
-                [step.time FOR step IN e.history IF step.status = 'running'][1], body
+                [step.time FOR step IN e.history IF step.status = 'running'][1], e.job_id, body
             FROM (SELECT body, from_json(CASE WHEN json_valid(body) THEN body END, '{_SHAPE}') AS e FROM bodies)
             WHERE e.kind != 'workflow'
         """)
@@ -70,10 +72,10 @@ class Timelines:
         with contextlib.closing(self._db.cursor()) as db:
             db.begin()
             latest = """
-                SELECT unnest(arg_max({'began': began, 'place': rowid}, (generation, sequence))), task
+                SELECT unnest(arg_max({'began': began, 'job_id': job_id, 'place': rowid}, (generation, sequence))), task
                 FROM events WHERE workflow = hash(?::VARCHAR) GROUP BY task
             """
-            query = f"SELECT place, count(*) OVER () FROM ({latest}) ORDER BY began, place LIMIT ? OFFSET ?"
+            query = f"SELECT place, count(*) OVER () FROM ({latest}) ORDER BY {_ORDER} LIMIT ? OFFSET ?"
             if not (found := db.execute(query, [workflow_id, limit, offset]).fetchall()):
                 return [], 0
             places = ", ".join(str(place) for place, _ in found)

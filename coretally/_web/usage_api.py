@@ -42,7 +42,7 @@ _FILTER: Any = list[str], Field([], max_length=200, description="Any of these va
 _Filters = create_model("_Filters", __base__=Parameters, **dict.fromkeys(LABELS, _FILTER))
 
 
-class Selection(_Filters):  # type: ignore[misc, valid-type]
+class Selection(_Filters):
     since: _Moment | None = Field(None, alias="from", description="A date or time, in `tz` unless it has an offset.")
     until: _Moment | None = Field(None, alias="to", description="The same. This moment is left out.")
     tz: str | None = Field(None, description="The zone of days and months. By default `reports.tz`.")

@@ -95,9 +95,9 @@ class Deployment:
         self.cluster = Cluster(self.settings.kafka, self.settings.kafka.bootstrap_servers)
         self.topics = self.cluster.topics
 
-    def start(self, *arguments):
+    def start(self, *arguments, config=None):
         with (self.folder / "stages.log").open("ab") as log:
-            self._processes.append(subprocess.Popen([*CORETALLY, *arguments, "-c", self.config], stderr=log))
+            self._processes.append(subprocess.Popen([*CORETALLY, *arguments, "-c", config or self.config], stderr=log))
         return self._processes[-1]
 
     @contextlib.contextmanager

@@ -14,13 +14,10 @@ export function hideTip() {
 }
 
 /** The width that a card's content has. */
-export const contentWidth = () => {
-  const main = document.getElementById("main");
-  return Math.max(240, main.clientWidth - 4 * parseFloat(getComputedStyle(main).paddingLeft) / (innerWidth > 720 ? 1.2 : 1));
-};
+const contentWidth = () => Math.max(240, document.getElementById("main").clientWidth - (innerWidth > 720 ? 82 : 50));
 
 function ticksUpTo(most) {
-  const rough = (most || 1) / 4;
+  const rough = (most || 1) / 5;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 2.5, 5, 10].find((factor) => factor * power >= rough);
   return Array.from({ length: Math.ceil((most || 1) / step - 1e-9) + 1 }, (_, place) => place * step);

@@ -13,7 +13,7 @@ export const short = known(SHORT.format);
 export const hours = known((value) =>
   value > 0 && value < 0.005 ? "<0.01" : (Math.abs(value) < 10 && value !== 0 ? CENTS : TENTHS).format(value),
 );
-export const money = known((value) => `${CENTS.format(value)} ${settings.currency}`.trim());
+export const money = known((value) => `${value > 0 && value < 0.005 ? "<0.01" : CENTS.format(value)} ${settings.currency}`.trim());
 export const percent = known((share) =>
   share > 0 && share < 0.005 ? "<1%" : share > 0.995 && share < 1 - 1e-9 ? ">99%" : `${WHOLE.format(100 * share)}%`,
 );

@@ -150,7 +150,8 @@ function overTime(data) {
     chart({ title, periods, series: seriesOf(data, periods), lines, exact, brief: lines ? percent : format.short, linkOf }));
 }
 
-function breakdown({ by, groups, leaders, total }) {
+function breakdown({ by, measure, groups, leaders, total }) {
+  const figure = (name) => (name === measure ? "number" : "number minor");
   const only = (row) => ({ [by]: row[by] ?? "" });
   const deeper = ["project", "user", "queue", "site"].find((name) => name !== by && !filters()[name]) ?? by;
   const swatch = (place) => h(`span.swatch.${place < 0 ? "others" : `c${place}`}`);
@@ -162,12 +163,12 @@ function breakdown({ by, groups, leaders, total }) {
       [LABELS[by], (row) => [swatch(leaders.indexOf(row[by] ?? "")), h("a", { href: changed({ ...only(row), by: deeper }) }, label(row[by]))], "name"],
       ["Core-hours", (row) => hours(row.core_hours), "number"],
       ["Share", (row) => [bar([["busy", share(row)]], percent(share(row))), h("span.after", percent(share(row)))], "minor tight"],
-      ["GPU-hours", (row) => hours(row.gpu_hours), "number"],
-      ["Jobs", (row) => count(row.jobs), "number"],
-      ["CPU efficiency", efficiency, "number"],
+      ["GPU-hours", (row) => hours(row.gpu_hours), figure("gpu_hours")],
+      ["Jobs", (row) => count(row.jobs), figure("jobs")],
+      ["CPU efficiency", efficiency, figure("cpu_efficiency")],
       ["CPU time is", (row) => row.core_hours > 0 && h("span.muted", cpuShares(row).text.replace(/^100% /, "")), "minor"],
-      has("cost") && ["Cost", short("cost", (row) => row.unpriced_core_hours + row.unpriced_gpu_hours), "number"],
-      has("hepscore_hours") && ["HEPscore-hours", short("hepscore_hours", (row) => row.unscored_core_hours), "number minor"],
+      has("cost") && ["Cost", short("cost", (row) => row.unpriced_core_hours + row.unpriced_gpu_hours), figure("cost")],
+      has("hepscore_hours") && ["HEPscore-hours", short("hepscore_hours", (row) => row.unscored_core_hours), figure("hepscore_hours")],
       ["Details", (row) => h("a", { href: address("records", { ...carried(), ...only(row) }), "aria-label": `Records of ${row[by] ?? "not set"}` }, "Records"), "number"],
     ], groups.rows),
     pager(groups, ROWS));
@@ -185,7 +186,7 @@ function balances(page) {
       ["Name", (row) => label(row.name), "name"],
       ["Of", (row) => MEASURES[row.unit][0], "minor"],
       ["Granted", (row) => amount(row, row.amount), "number minor"],
-      ["Used", (row) => [amount(row, row.used), row.uncounted_hours > 0 && h("abbr", { title: `${hours(row.uncounted_hours)} hours have no rate or benchmark` }, "+")], "number"],
+      ["Used", (row) => [amount(row, row.used), row.uncounted_hours > 0 && h("abbr", { title: `${hours(row.uncounted_hours)} hours have no rate or benchmark` }, "+")], "number minor"],
       ["Share", (row) => [bar([[row.remaining > 0 ? "busy" : "bad", row.used / row.amount]], "used"), h("span.after", percent(row.amount ? row.used / row.amount : null))], "minor tight"],
       ["Remaining", (row) => amount(row, row.remaining), "number"],
       ["Outlook", outlook],

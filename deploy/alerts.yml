@@ -1,0 +1,70 @@
+# Prometheus alert rules for coretally. See docs/monitoring.md.
+groups:
+  - name: coretally-sources
+    rules:
+      - alert: CoretallySourceNotReporting
+        expr: max by (site, source) (coretally_source_flagged) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.site }}/{{ $labels.source }} has missed three polls"
+      - alert: CoretallySourceFailing
+        expr: max by (site, source) (coretally_source_failing) == 1 unless on (site, source) coretally_source_flagged == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.site }}/{{ $labels.source }} keeps reporting an error"
+      - alert: CoretallyRowsSetAside
+        expr: max by (site, source) (delta(coretally_source_rejected_rows_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Rows of {{ $labels.site }}/{{ $labels.source }} were set aside; see `coretally rejects`"
+      - alert: CoretallyClockIsWrong
+        expr: max by (site, source) (abs(coretally_source_clock_skew_seconds)) > 300
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The clock of {{ $labels.site }}/{{ $labels.source }} is over five minutes out"
+      - alert: CoretallySpoolFilling
+        expr: coretally_producer_spooled_bytes / coretally_producer_spool_limit_bytes > 0.5
+        labels: { severity: critical }
+        annotations:
+          summary: "The spool of {{ $labels.source }} is over half full; once it is full, polls fail"
+
+  - name: coretally-stages
+    rules:
+      - alert: CoretallyStageDown
+        expr: up{job="coretally"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The stage at {{ $labels.instance }} gives no answer"
+      - alert: CoretallyStageStalled
+        expr: coretally_stage_healthy == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.stage }} is running but makes no progress; its /health says why"
+      - alert: CoretallyStageBehind
+        expr: max by (stage) (coretally_lag_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The input of {{ $labels.stage }} has waited for over 15 minutes"
+      - alert: CoretallyMeteringPaused
+        expr: max(coretally_metering_paused) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "A promotion has not finished; if it has stopped, run `coretally replay promote` again"
+      - alert: CoretallyGratiaCorrections
+        expr: max by (site) (delta(coretally_gratia_corrections[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Records of {{ $labels.site }} changed after Gratia took them; see `coretally gratia corrections`"
+      # Delete this one at a site, which has no dashboard.
+      - alert: CoretallyBlind
+        expr: absent(time() - coretally_health_timestamp_seconds < 180)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No dashboard has a recent view of the pipeline, so the alerts on sources and lag cannot fire"

@@ -1,0 +1,89 @@
+"""When a source is flagged, and when a stage counts as stalled."""
+
+import threading
+
+import pytest
+
+from coretally import _pulse
+from coretally._health.lag import Lag
+from coretally._health.verdicts import judge_source, judge_stage
+from coretally._kafka.accounts import SourceAccount
+from coretally._kafka.heartbeats import Heard
+from coretally.producers._vitals import Vitals
+from coretally.schemas._accounts import Counts
+from coretally.schemas._heartbeat import Heartbeat
+from tests.support.samples import T0
+
+
+class Producer:
+    """It polls every 100 seconds, and its clock is an hour ahead. Times are seconds after T0."""
+
+    def __init__(self, started=0):
+        self.now = started
+        self.vitals = Vitals("hpc", 100, None, threading.Event(), lambda: T0 + self.now + 3600)
+
+    def polls(self, *times, trouble=None):
+        for self.now in times:
+            self.vitals.polled(None, trouble)
+        return self
+
+    def judged(self, now, interval=60, metered=None, retired=False):
+        heard = Heard(self.vitals.heartbeat(interval), T0 + self.now)
+        account = SourceAccount("raw", Counts(), 0, None if metered is None else T0 + metered)
+        source = judge_source("uni", "hpc", heard, account, T0 + now, retired=retired)
+        return source.missed_polls, source.flagged
+
+
+@pytest.fixture(autouse=True)
+def own_pulse(monkeypatch):
+    monkeypatch.setattr(_pulse, "state", _pulse._State(None))
+
+
+@pytest.mark.parametrize("interval", [60, None], ids=["killed", "stopped"])
+def test_a_source_is_flagged_once_its_third_poll_is_overdue(interval):
+    producer = Producer().polls(0, 100)
+    found = [producer.judged(now, interval) for now in (199, 210, 399, 405)]
+    assert found == [(0, False), (1, False), (2, False), (3, True)]
+    assert producer.judged(405, interval, retired=True) == (3, False)
+
+
+def test_heartbeats_do_not_make_up_for_polls_that_fail_or_cannot_be_delivered():
+    assert Producer().polls(0).polls(100, 200, 300, trouble="down").judged(310) == (3, True)
+    cut_off = Producer().polls(0)
+    cut_off.vitals.failed("delivery", "denied")
+    assert cut_off.polls(100, 200, 300).judged(310) == (3, True)
+    cut_off.vitals.recovered("delivery")
+    assert cut_off.polls(400).judged(410) == (0, False)
+
+
+def test_a_restart_does_not_clear_the_flag_and_a_new_source_gets_three_polls():
+    assert Producer(started=1000).judged(1010, metered=0) == (10, True)
+    assert [Producer(started=1000).judged(now) for now in (1010, 1310)] == [(0, False), (3, True)]
+
+
+def test_polls_that_always_take_long_set_the_pace_but_an_outage_does_not():
+    assert Producer().polls(0, 400).judged(790) == (0, False)
+    assert Producer().polls(0).polls(100, trouble="down").polls(400).judged(790) == (3, True)
+
+
+def test_an_earlier_release_s_producer_is_judged_by_its_heartbeats():
+    heard = Heard(Heartbeat(version="0", time=T0, interval=60), T0)
+    assert [judge_source("a", "b", heard, None, T0 + n, retired=False).flagged for n in (180, 200)] == [False, True]
+    assert not judge_source("a", "b", None, None, T0 + 1e6, retired=False).flagged  # only ever imported
+
+
+@pytest.mark.parametrize(
+    ("waited", "pulse_age", "moved_age", "state"),
+    [
+        (None, None, None, "ok"),
+        (119, None, None, "ok"),
+        (121, None, None, "stalled"),
+        (121, 1, None, "behind"),
+        (121, None, 5, "behind"),
+        (None, 500, None, "stalled"),
+        (5, 500, 5, "ok"),  # it has moved to another machine
+    ],
+)
+def test_a_stage(waited, pulse_age, moved_age, state):
+    lag = Lag(9, None if waited is None else T0 - waited, 0)
+    assert judge_stage("intake", lag, pulse_age, moved_age, T0, 120).state == state

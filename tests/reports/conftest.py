@@ -1,0 +1,17 @@
+import pytest
+import tomli_w
+
+from tests.support.store import add_to_store
+
+
+@pytest.fixture
+def report(tmp_path, cli):
+    """Run a command on a store of these records. Other keywords are the settings of [reports]."""
+
+    def run(records, *arguments, form="jsonl", command="report", **reports):
+        (tmp_path / "coretally.toml").write_text(tomli_w.dumps({"state_dir": ".", "reports": reports}))
+        (tmp_path / "store.duckdb").unlink(missing_ok=True)
+        add_to_store(tmp_path / "store.duckdb", records)
+        return cli(command, *arguments, "--format", form)
+
+    return run
