@@ -6,7 +6,7 @@ RUN XDG_CACHE_HOME=/opt coretally broker --fetch && chmod -R a+rX /opt/coretally
 # A new volume takes the owner of the folder that it is first mounted on.
 RUN useradd --uid 10001 --create-home coretally && install --directory --owner coretally --mode 700 \
     /state /login /logins/intake /logins/stream /logins/sink-store /logins/sink-bigquery /logins/sink-gratia \
-    /logins/sink-registry /logins/demo-north /logins/demo-river
+    /logins/sink-registry /logins/web /logins/demo-north /logins/demo-river
 USER 10001
 
 ENV CORETALLY_STATE_DIR=/state CORETALLY_BROKER__JARS_DIR=/opt/coretally/jars

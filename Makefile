@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: compiled demo test test-real test-install lint bench bench-pilots bench-workflows bench-sites bench-replay bench-dashboard lock
+.PHONY: compiled demo test tools test-real test-web test-install lint bench bench-pilots bench-workflows bench-sites bench-replay bench-dashboard lock
 
 demo: compiled
 	$(BIN)/coretally demo --serve
@@ -13,13 +13,14 @@ demo: compiled
 test: compiled .tools/emulator/ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# Needs root. Installs Slurm, MariaDB and rsync with apt-get if they are missing, and the other programs in .tools.
-test-real: compiled .tools/emulator/ready
-	tests/real/install-slurm.sh
-	tests/real/install-condor.sh .tools/condor
-	tests/real/install-snakemake.sh $(UV) .tools/snakemake
-	tests/real/install-compose.sh .tools/compose
+# Needs root.
+test-real: compiled .tools/emulator/ready .tools/real/ready
 	$(BIN)/pytest -m real $(ARGS)
+
+test-web: compiled .tools/emulator/ready .tools/prometheus/ready
+	$(BIN)/pytest -m web $(ARGS)
+
+tools: .tools/real/ready .tools/prometheus/ready
 
 test-install: .venv/ready
 	$(BIN)/pytest -m install $(ARGS)
@@ -65,6 +66,18 @@ $(UV):
 .venv/ready: pyproject.toml requirements/dev.txt | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements/dev.txt
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Installs Slurm, MariaDB and rsync with apt-get if they are missing, and the other programs in .tools.
+.tools/real/ready: $(wildcard tests/real/install-*.sh) requirements/snakemake.txt | $(UV)
+	tests/real/install-slurm.sh
+	tests/real/install-condor.sh .tools/condor
+	tests/real/install-snakemake.sh $(UV) .tools/snakemake
+	tests/real/install-compose.sh .tools/compose
+	mkdir -p $(@D) && touch $@
+
+.tools/prometheus/ready: tests/web/install-tools.sh
+	tests/web/install-tools.sh $(@D)
 	touch $@
 
 .tools/emulator/ready: requirements/emulator.txt tests/support/install-emulator.sh | $(UV)

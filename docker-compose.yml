@@ -24,7 +24,7 @@ x-broker-environment: &broker-environment
 
 x-stage: &stage
   <<: *service
-  environment:
+  environment: &stage-environment
     CORETALLY_CONFIG: /etc/coretally.toml
     CORETALLY_KAFKA__LOGINS_DIR: /login
 
@@ -55,12 +55,13 @@ services:
     entrypoint: [sh, -ec]
     command:
       - |
-        for stage in intake stream sink-store sink-bigquery sink-gratia sink-registry; do
+        for stage in intake stream sink-store sink-bigquery sink-gratia sink-registry web; do
           coretally stage add $$stage --out /logins/$$stage/$$stage.toml
         done
         for site in demo-north demo-river; do
           coretally site add $$site --source simulated --out /logins/$$site/coretally.toml
         done
+        test -s /logins/web/token || (umask 077; od -An -N24 -tx1 -w24 /dev/urandom | tr -d ' ' >/logins/web/token)
         coretally rules --apply
     volumes:
       - *settings
@@ -71,6 +72,7 @@ services:
       - bigquery-login:/logins/sink-bigquery
       - gratia-login:/logins/sink-gratia
       - registry-login:/logins/sink-registry
+      - web-login:/logins/web
       - north-login:/logins/demo-north
       - river-login:/logins/demo-river
 
@@ -91,6 +93,18 @@ services:
     command: [sink, store]
     volumes: [*settings, store:/state, store-login:/login:ro]
     healthcheck: { <<: *health, test: [CMD, coretally, health, sink-store] }
+
+  # Its token: docker compose exec web cat /login/token
+  web:
+    <<: *service
+    command: [web]
+    environment:
+      <<: *stage-environment
+      CORETALLY_WEB__BIND: 0.0.0.0
+      CORETALLY_WEB__TOKEN_FILE: /login/token
+    ports: ["127.0.0.1:8750:8750"]
+    volumes: [*settings, store:/state, web-login:/login:ro]
+    healthcheck: { <<: *health, test: [CMD, coretally, health, web] }
 
   # Each of these three needs its section in deploy/centre.toml, and --profile with its name.
   bigquery:
@@ -138,5 +152,6 @@ volumes:
   bigquery-login:
   gratia-login:
   registry-login:
+  web-login:
   north-login:
   river-login:

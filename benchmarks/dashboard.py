@@ -125,7 +125,7 @@ def requests(api: httpx.Client) -> dict[str, list[tuple[str, dict]]]:
     def usage(chosen: dict, by: str, step: str) -> list[tuple[str, dict]]:
         ranked, over_time = (
             chosen | {"by": by, "sort": "core_hours", "limit": 25},
-            chosen | {"by": step, "limit": 10000},
+            chosen | {"by": step, "limit": 10000, "priced": False},
         )
         leaders = [row[by] for row in api.get("usage", params=ranked).json()["rows"][:7]]
         parts = over_time | {"by": f"{step},{by}", by: leaders}
@@ -219,9 +219,7 @@ def compare(api: httpx.Client, up: Running) -> None:
         path.stat().st_size >> 20
         for path in (*up.settings.state_dir.glob("dashboard/0/*.duckdb"), up.settings.store_path)
     )
-    print(
-        f"The dashboard's peak memory is {peak_mib(up.stages['web']):,.0f} MiB. Its index has {index:,} MiB, the store {store:,}"
-    )
+    print(f"MiB: the dashboard's peak memory {peak_mib(up.stages['web']):,.0f}, index {index:,}, store {store:,}")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ import re
 
 from coretally import _config, client
 from coretally._config.kafka import KafkaSettings
+from coretally._config.reports import Term
 from coretally._config.sources import ApiSettings
 from coretally._config.values import Section
+from coretally._health import metrics, verdicts
 from coretally._sacct.fields import GOOD_COMMAND
 from coretally.schemas._columns import USAGE_COLUMNS
 from coretally.schemas._lifecycle import Event, Workflow
@@ -40,10 +42,22 @@ def test_every_field_of_events_and_workflows_is_documented():
 
 
 def test_every_setting_is_documented():
-    sections = [_config.Settings, *Section.__subclasses__(), *ApiSettings.__subclasses__(), KafkaSettings]
+    sections = [
+        _config.Settings,
+        *Section.__subclasses__(),
+        *ApiSettings.__subclasses__(),
+        *Term.__subclasses__(),
+        KafkaSettings,
+    ]
     names = {name for section in sections for name in section.model_fields}
     text = "".join(PAGES.values())
     assert [name for name in names if not re.search(rf"[`.\[]{name}[`.\]]", text)] == []
+
+
+def test_every_metric_and_field_of_a_source_is_documented():
+    names = (*metrics.OF_A_STAGE, *metrics.OF_THE_CENTRE, *verdicts.Source.__slots__)
+    page = PAGES[ROOT / "docs/monitoring.md"]
+    assert [name for name in names if f"`{name.removeprefix('coretally_')}`" not in page] == []
 
 
 def test_the_export_command_is_the_one_that_errors_give():

@@ -74,11 +74,15 @@ def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) 
 
 def explained(cluster: Cluster, book: RuleBook, found: list[tuple[UsageRecord, Message]]) -> Explanation:
     """Of one record's versions, without asking the sinks."""
-    replays, versions = existing_history(cluster).replays, []
+    history, versions = existing_history(cluster), []
     for record, message in sorted(found, key=lambda pair: (pair[0].generation, pair[0].revision)):
-        raw = None if record.change == "retracted" else evidence_of(cluster, record, replays.get(record.generation))
+        raw = (
+            None
+            if record.change == "retracted"
+            else evidence_of(cluster, record, history.replays.get(record.generation))
+        )
         arithmetic = arithmetic_of(record, raw.samples) if raw else []
-        versions.append(Version(record, *position_of(message)[1:], raw, arithmetic, book.applied_to(record)))
+        versions.append(Version(record, *position_of(message)[1:], raw, arithmetic, book.applied_to(record, history)))
     return Explanation(found[0][0].record_id, versions)
 
 

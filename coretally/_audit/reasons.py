@@ -1,14 +1,15 @@
 """Put into words the arithmetic behind a version, and the rules that were applied to it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from coretally._audit.evidence import Sample
 from coretally._kafka.accounts import Reached, Tracker
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.generations import existing_history
+from coretally._kafka.generations import Generation, History
 from coretally._kafka.rules import labelled_rules
 from coretally.schemas._rules import MapRule
-from coretally.schemas._usage import UsageRecord
+from coretally.schemas._usage import Origin, UsageRecord
 from coretally.streams._mapping import LimitedMapper
 
 _MAPPED = ("vo", "project", "user", "billed_elsewhere")
@@ -61,25 +62,31 @@ def _cpu(record: UsageRecord, samples: Sequence[Sample]) -> str:
 
 
 class RuleBook:
-    """A generation's counts say under which rules it read each raw message."""
+    """A generation's counts say under which rules it read each raw message. It can be kept, and shared by threads."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._history = cluster, existing_history(cluster)
+        self._cluster, self._trackers = cluster, dict[int, Tracker]()
         self._reached: dict[int, dict[str, Reached]] = {}
+        self._mapper = cache(lambda label: LimitedMapper(*labelled_rules(cluster, label)))
 
-    def applied_to(self, record: UsageRecord) -> list[str]:
-        origin, replay = record.origin, self._history.replays.get(record.generation)
+    def _progress(self, generation: Generation, origin: Origin) -> Reached | None:
+        known = self._reached.get(generation.number, {}).get(origin.topic_id)
+        if known is None or known.furthest.high_water[0] < origin.last_offset:
+            tracker = self._trackers.setdefault(generation.number, Tracker(self._cluster, generation))
+            self._reached[generation.number] = tracker.reached()
+        return self._reached[generation.number].get(origin.topic_id)
+
+    def applied_to(self, record: UsageRecord, history: History) -> list[str]:
+        origin, replay = record.origin, history.replays.get(record.generation)
         exclusion = replay and replay.exclusion_of(origin.topic_id, origin.last_offset)
         if record.change == "retracted":
             why = f"its raw data is excluded: {exclusion.reason}" if exclusion else "its rules do not give this record"
             return [f"generation {record.generation} withdrew it, because {why}"]
-        generation = self._history.generations.get(record.generation)
-        if generation and generation.number not in self._reached:
-            self._reached[generation.number] = Tracker(self._cluster, generation).reached()
-        if generation is None or (reached := self._reached[generation.number].get(origin.topic_id)) is None:
+        generation = history.generations.get(record.generation)
+        if generation is None or (reached := self._progress(generation, origin)) is None:
             return ["which rules were applied is not known"]
         label = reached.furthest.rules_at(origin.last_offset)
-        rules, mapper = LimitedMapper(*labelled_rules(self._cluster, label)).choose(record)
+        rules, mapper = self._mapper(label).choose(record)
         lines = [
             f"accounting rules of version {generation.rules.version}; [rules] {rules.digest() or 'at their defaults'}"
         ]

@@ -69,6 +69,18 @@ def _checks(
         }
         for sink in settings.sinks.names:
             yield f"sinks.{sink}", partial(sinks[sink], settings)
+        if settings.web.model_fields_set and settings.web.enabled is not False:
+            yield "web", partial(_check_web, settings)
+            if settings.kafka.logins_dir:
+                yield "login of web", partial(_check_login, settings, "web")
+
+
+def _check_web(settings: Settings) -> str:
+    require("web")
+    from coretally._web.server import checked_gate
+
+    checked_gate(web := settings.web)
+    return f"on {web.bind}, for " + ("holders of a token, or a trusted proxy" if web.is_guarded else "every local user")
 
 
 def _check_folder(folder: Path) -> str:

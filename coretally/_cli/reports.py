@@ -75,15 +75,14 @@ def report(
 ) -> None:
     """Total jobs, core-hours, GPU-hours, CPU efficiency and cost from the store."""
     settings = _with_a_store(config, "report")
-    from coretally._reports.days import moment_in
-    from coretally._reports.pieces import FOREVER
+    from coretally._reports.days import period_of
     from coretally._reports.totals import Query
 
     try:
         zone = zone_named(tz or settings.reports.tz)
     except BadDataError as error:
         raise SetupError(f"--tz: {error}") from None
-    first, end = moment_in(since, zone) if since else 0, moment_in(until, zone) if until else FOREVER
+    first, end = period_of(since, until, zone)
     require_period(first if since else None, end if until else None)
     if form is Export.PARQUET and sys.stdout.isatty():
         raise SetupError("Parquet is not text; send it to a file, as in: --format parquet > usage.parquet")

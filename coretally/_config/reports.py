@@ -1,6 +1,7 @@
 """Settings that turn hours into money, HEPscore-hours and balances. They change no record."""
 
 from datetime import date, tzinfo
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -43,7 +44,7 @@ class Term(Section):
     since: _Day | None = None
     until: _Day | None = None
 
-    @property
+    @cached_property
     def conditions(self) -> dict[str, list[str]]:
         return {name: patterns for name, patterns in self.when if patterns}
 

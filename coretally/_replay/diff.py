@@ -10,6 +10,7 @@ from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
 from coretally._replay.losses import NEVER, TABLE_KEY, TAINTED, WITH_RAW, open_pilots, put_raw
 from coretally._reports import pieces
+from coretally._reports.days import FOREVER
 from coretally._reports.sql import Statement
 from coretally._scratch.database import Scratch
 from coretally._scratch.records import (
@@ -114,7 +115,7 @@ class Diff:
         if set(by) & set(pieces.PERIODS):
             cut = pieces.daily_sql(statement, runs, *pieces.extent(statement, runs), UTC)
         else:
-            cut = pieces.whole_sql(runs, 0, pieces.FOREVER)
+            cut = pieces.whole_sql(runs, 0, FOREVER)
         hours = "".join(f", sum({n}_seconds * share * weight) / 3600 AS {n}" for n in ("core", "gpu", "cpu"))
         amounts = "greatest(core, 0)", "greatest(-core, 0)", "core", "gpu", "cpu"
         named = "".join(f"{key} AS key_{number}, " for number, key in enumerate(keys))

@@ -8,11 +8,10 @@ from itertools import accumulate
 from typing import Literal
 
 from coretally._config.reports import Allocation, ReportSettings, Unit
-from coretally._reports.days import DAY, day_of, start_of
-from coretally._reports.pieces import FOREVER
+from coretally._reports.days import DAY, FOREVER, day_of, start_of
 from coretally._reports.prices import is_literal, matches_sql
 from coretally._reports.sql import Statement
-from coretally._reports.totals import Books, Query, totals_sql
+from coretally._reports.totals import UNPRICED, Books, Query, totals_sql
 
 PACE_DAYS = 30
 _HORIZON_DAYS = 100 * 365
@@ -80,7 +79,7 @@ def balances(books: Books, settings: ReportSettings, allocations: Sequence[Alloc
         zone,
         {label: patterns for label, patterns in named.items() if all(map(is_literal, patterns))},
     )
-    sql = totals_sql(statement, books, query, settings if any(a.unit in _UNCOUNTED for a in allocations) else _UNPRICED)
+    sql = totals_sql(statement, books, query, settings if any(a.unit in _UNCOUNTED for a in allocations) else UNPRICED)
     parts = (
         f"""SELECT {number}, day::DATE, coalesce(fsum({a.unit}), 0), fsum({_UNCOUNTED.get(a.unit, "0")}) FROM days
         WHERE {matches_sql(statement, a)} AND day >= '{a.since or date.min}' AND day < '{a.until or date.max}'
@@ -96,6 +95,3 @@ def balances(books: Books, settings: ReportSettings, allocations: Sequence[Alloc
     today = day_of(now, zone)
     gone = min(1, (now - start_of(today, zone)) / DAY)
     return [balance_of(*each, today, gone) for each in zip(allocations, daily, uncounted, strict=True)]
-
-
-_UNPRICED = ReportSettings()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from dateutil.tz import resolve_imaginary
 
 DAY = 86400
+FOREVER = 1 << 40
+_LATEST = datetime(9000, 1, 1)  # noqa: DTZ001
 
 
 class Span(NamedTuple):
@@ -20,10 +22,19 @@ class Span(NamedTuple):
 
 
 def start_of(day: date, zone: tzinfo) -> int:
-    return moment_in(datetime.combine(day, time()), zone)
+    return _epoch(datetime.combine(day, time()), zone)
 
 
-def moment_in(moment: datetime, zone: tzinfo) -> int:
+def period_of(since: datetime | None, until: datetime | None, zone: tzinfo) -> tuple[int, int]:
+    """No record is of a time before 1970, or of the years in which a date can overflow."""
+
+    def bound(moment: datetime) -> int:
+        return 0 if moment.year < 1970 else max(0, _epoch(moment if moment.year < _LATEST.year else _LATEST, zone))
+
+    return bound(since) if since else 0, bound(until) if until else FOREVER
+
+
+def _epoch(moment: datetime, zone: tzinfo) -> int:
     """In `zone`, unless it states an offset. A time that occurs twice is the first."""
     return int((moment if moment.tzinfo else resolve_imaginary(moment.replace(tzinfo=zone))).timestamp())
 

@@ -17,8 +17,8 @@ import polars
 
 from coretally._errors import SetupError
 from coretally._reports import pieces
-from coretally._reports.days import day_of, start_of
-from coretally._reports.pieces import ACCOUNT, AGAIN, FOREVER, LABELS, quoted
+from coretally._reports.days import FOREVER, day_of, start_of
+from coretally._reports.pieces import ACCOUNT, AGAIN, LABELS, quoted
 from coretally._reports.sql import Statement
 from coretally._reports.totals import Books
 from coretally._zones import zone_named

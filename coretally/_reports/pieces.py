@@ -6,10 +6,9 @@ from datetime import tzinfo
 import msgspec
 
 from coretally._errors import SetupError
-from coretally._reports.days import DAY, spans
+from coretally._reports.days import DAY, FOREVER, spans
 from coretally._reports.sql import Statement
 
-FOREVER = 1 << 40
 PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 ACCOUNT = ("reporter", "site", "source", "kind", "vo", "project", "group", "user", "queue")  # few differ in a day
 LABELS = (*ACCOUNT, "state", "workflow_id", "name")

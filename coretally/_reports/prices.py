@@ -53,7 +53,7 @@ class Prices:
     def _choice(self, statement: Statement, terms: Sequence[Term], factor: str) -> str:
         ranked = sorted(terms, key=lambda term: (len(term.conditions), term.since or date.min), reverse=True)
         cases = "".join(
-            f"WHEN {self._holds(statement, term)} THEN {statement.value(value)}::DOUBLE "
+            f"WHEN {self._holds(statement, term)} THEN {value:.17e} "
             for term in ranked
             if (value := getattr(term, factor)) is not None
         )

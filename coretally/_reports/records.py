@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from coretally._reports.days import FOREVER
 from coretally._reports.index import CURRENT
-from coretally._reports.pieces import FOREVER, LABELS, quoted, within
+from coretally._reports.pieces import LABELS, quoted, within
 from coretally._reports.sql import Statement
 from coretally._reports.totals import Books, Query
 

@@ -11,12 +11,13 @@ import duckdb
 
 from coretally._config.reports import ReportSettings
 from coretally._reports import pieces
-from coretally._reports.days import is_midnight
-from coretally._reports.pieces import ACCOUNT, FOREVER, PERIODS, key_sql, quoted
+from coretally._reports.days import FOREVER, is_midnight
+from coretally._reports.pieces import ACCOUNT, PERIODS, key_sql, quoted
 from coretally._reports.prices import Prices
 from coretally._reports.sql import Statement
 from coretally.sinks._store import database
 
+UNPRICED = ReportSettings()
 TOTALS = {
     "jobs": "sum(jobs)::BIGINT",
     "core_hours": "fsum(core) / 3600",

@@ -1,4 +1,4 @@
-"""Keep a view fresh on a thread: eagerly while someone looks at it, and otherwise with a tenth of a core at most."""
+"""Keep a view fresh on a thread: for up to a fifth of the time while someone looks at it, and else for a tenth."""
 
 import threading
 import time
@@ -71,7 +71,7 @@ class Chore:
             outcome = self._turn(began)
             self._turned.set()
             took = max(0, time.time() - began) if self.trouble is None else 0
-            rest = max(self._gap, took) if self._is_watched else max(_LAZY_SECONDS, 9 * took)
+            rest = max(self._gap, 4 * took) if self._is_watched else max(_LAZY_SECONDS, 9 * took)
             _pulse.met(f"{self._what} is not being refreshed", rest)
             self._wake.wait(took / 4 if outcome is Outcome.UNFINISHED else rest)
         if self._end:

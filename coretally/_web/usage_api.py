@@ -12,14 +12,13 @@ from fastapi import Query as InTheUrl
 from pydantic import BeforeValidator, Field, create_model
 
 from coretally._audit.explain import Explanation, explained
-from coretally._audit.reasons import RuleBook
 from coretally._config.values import local_moment
 from coretally._errors import BadDataError
 from coretally._health.verdicts import moment
 from coretally._kafka.reading import read_range
 from coretally._reports import allocations, records, totals
-from coretally._reports.days import moment_in
-from coretally._reports.pieces import FOREVER, GROUPS, LABELS
+from coretally._reports.days import period_of
+from coretally._reports.pieces import GROUPS, LABELS
 from coretally._web.routing import (
     Current,
     Limit,
@@ -52,10 +51,7 @@ class Selection(_Filters):
             zone = zone_named(self.tz) if self.tz else views.index.zone
         except BadDataError as error:
             raise HTTPException(422, f"tz: {error}") from None
-        start, end = (
-            moment_in(self.since, zone) if self.since else 0,
-            moment_in(self.until, zone) if self.until else FOREVER,
-        )
+        start, end = period_of(self.since, self.until, zone)
         if end <= start:
             raise HTTPException(422, "to must be later than from. It is left out, so for one day give the next day")
         filters = {label: values for label in LABELS if (values := getattr(self, label))}
@@ -65,12 +61,14 @@ class Selection(_Filters):
 class Grouping(Selection):
     by: str = Field("", description=f"Any of {', '.join(GROUPS)}, with commas. None gives one row.")
     sort: str | None = Field(None, description="A total, whose greatest comes first. By default the groups' order.")
+    priced: bool = Field(True, description="False leaves out cost and HEPscore-hours, which is quicker.")
     accrued: bool = Field(False, description="In place of billed usage, what open pilots have yet to be billed for.")
 
     def rows(
         self, views: Views, viewer: str | None, **paging: int
     ) -> tuple[list[str], list[dict[str, Any]], int | None]:
-        by, settings = list(dict.fromkeys(filter(None, self.by.split(",")))), views.settings.reports
+        by = list(dict.fromkeys(filter(None, self.by.split(","))))
+        settings = views.settings.reports if self.priced else totals.UNPRICED
         if unknown := [name for name in by if name not in GROUPS]:
             raise HTTPException(422, f"by: cannot total by {unknown[0]!r}; choose from {', '.join(GROUPS)}")
         if self.sort not in (None, *(names := totals.fields_of([], settings))):
@@ -183,7 +181,7 @@ def record(given: Annotated[Named, InTheUrl()], views: Current, viewer: Viewer) 
         raise HTTPException(
             404, "the store has this record, but Kafka no longer does; `coretally reconcile` lists such"
         )
-    return as_json(explained(cluster, RuleBook(cluster), found))
+    return as_json(explained(cluster, views.rule_book, found))
 
 
 @json_route(router, "/allocations", Allocations)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Self
 
 from coretally import _pulse
+from coretally._audit.reasons import RuleBook
 from coretally._config import Settings
 from coretally._disk import claim_folder
 from coretally._errors import TransientError
@@ -27,7 +28,7 @@ _STALE_SECONDS = 20
 
 class Views:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self.cluster, self.settings = cluster, settings
+        self.cluster, self.settings, self.rule_book = cluster, settings, RuleBook(cluster)
         folder, self._lock = claim_folder(settings.state_dir / "dashboard")
         self.index = Index(folder / "index.duckdb", settings.store_path, settings.reports.tz)
         self.workflows, self.timelines = Workflows(cluster), Timelines(cluster, self.index)
@@ -36,7 +37,7 @@ class Views:
         self._health: Health | None = None
         self._store_was: object = None
         self.chores = {
-            "usage": Chore("the store", self._read_store, 0.5),
+            "usage": Chore("the store", self._read_store, 1),
             "accrued": Chore("the state of open pilots", pilots.refresh, 2, pilots.close),
             "workflows": Chore("the state of workflows", self.workflows.refresh, 0.5),
             "tasks": Chore("the history of tasks", self.timelines.refresh, 0.5, self.timelines.close),

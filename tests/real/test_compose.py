@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from coretally._broker.server import free_port
@@ -44,6 +45,8 @@ class Container:
         if "CORETALLY_BROKER__HOST" in given:
             given |= dict.fromkeys(("CORETALLY_BROKER__HOST", "CORETALLY_BROKER__BIND"), "127.0.0.1")
             given["CORETALLY_BROKER__SCRAM_PORT"] = str(port)
+        if "CORETALLY_WEB__BIND" in given:
+            given["CORETALLY_WEB__BIND"] = "127.0.0.1"
         self._environment = os.environ | {name: self._local(value) for name, value in given.items()}
         self._environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -65,7 +68,8 @@ class Container:
 def test_each_service_has_a_health_check_its_volumes_and_no_root(services):
     made = re.search(r"--mode 700([^#]*?)\nUSER 10001", IMAGE)[1].split()
     for name, service in services.items():
-        assert (service["user"], "ports" in service, "healthcheck" in service) == ("10001", False, name != "setup")
+        assert (service["user"], "healthcheck" in service) == ("10001", name != "setup")
+        assert [port["host_ip"] for port in service.get("ports", ())] == ["127.0.0.1"] * (name == "web")
         volumes = [mount["target"] for mount in service["volumes"] if mount["type"] == "volume"]
         assert "/state" in volumes and set(volumes) <= set(made)
 
@@ -94,7 +98,16 @@ def test_the_services_start_in_order_become_healthy_and_meter_both_sites(service
         wait_for(lambda: sites() == ["demo-north", "demo-river"], "both sites in the report")
         status = kafka.run("coretally", "status", "--format", "jsonl").stdout.splitlines()
         assert [json.loads(row)["state"] for row in status] == ["ok", "ok"]
+
+        url = (tmp_path / "volumes/store/dashboard/url").read_text().strip() + "api/v1/"
+        token = {"Authorization": "Bearer " + (tmp_path / "volumes/web-login/token").read_text().strip()}
+        with httpx.Client(base_url=url, headers=token, trust_env=False) as api:  # all with the dashboard's own rights
+            wait_for(lambda: api.get("health").json().get("state") == "ok", "the health view")
+            [record] = wait_for(lambda: api.get("records?limit=1").json().get("rows"), "a record")
+            assert api.get("record", params={"id": record["record_id"]}).json()["versions"][0]["raw"]["rows"]
+            assert (len(api.get("health").json()["stages"]), api.get("workflows").status_code) == (3, 200)
+        assert httpx.get(f"{url}health", trust_env=False).status_code == 401
         logins = {path: path.read_text() for path in tmp_path.glob("volumes/*-login/*")}
         assert setup.start(log).wait() == 0  # as at each `docker compose up`
-        assert ({path: path.read_text() for path in logins}, len(logins)) == (logins, 8)
-        assert [stage.poll() for stage in stages] == [None] * 5
+        assert ({path: path.read_text() for path in logins}, len(logins)) == (logins, 10)
+        assert [stage.poll() for stage in stages] == [None] * 6

@@ -17,7 +17,7 @@ def probe(settings, stage, path):
     return _CLIENT.get(f"http://{group['targets'][0]}{path}")
 
 
-def metric(settings, stage, name, **labels):
+def metric(settings, stage, name, /, **labels):
     families = text_string_to_metric_families(probe(settings, stage, "/metrics").text)
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return next((sample.value for sample in samples if labels.items() <= sample.labels.items()), None)

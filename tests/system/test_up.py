@@ -10,6 +10,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import psutil
 import pytest
 
@@ -68,11 +69,15 @@ def test_from_init_to_report_and_through_a_restart(tmp_path, cli, meter):
         assert [(row["file"], row["line"], row["reporter"]) for row in rejects.rows] == [("bad.txt", 3, "local")]
         assert "coretally.raw.local.testbed: 162 rows: 56 records" in rejects.err
 
+        url_file = tmp_path / "coretally-data/dashboard/url"
+        wait_for(url_file.exists, "the dashboard")
+        shown = partial(httpx.get, url_file.read_text().strip() + "api/v1/usage", trust_env=False)
+        wait_for(lambda: [row["jobs"] for row in shown().json().get("rows", ())] == [57], "the same on the dashboard")
         children = process.children(recursive=True)
         sockets = [c for child in children for c in child.net_connections() if c.status == psutil.CONN_LISTEN]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in sockets} == {"127.0.0.1"}
         os.killpg(process.pid, signal.SIGINT)  # Ctrl-C
-        assert (process.wait(60), len(children), all_gone(children), process.stdout.read()) == (0, 4, True, b"")
+        assert (process.wait(60), len(children), all_gone(children), process.stdout.read()) == (0, 5, True, b"")
     events = [json.loads(line) for line in (tmp_path / "up.log").read_text().splitlines()]
     assert [event for event in events if event["level"] != "info"] == []
 

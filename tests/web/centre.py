@@ -4,7 +4,7 @@ In January 2026, in core-hours:
 
     uni     ada  astro  8 cores for 48 h from noon on the 1st     384    and 1 GPU, and CPU time at 50%
     uni     bob  bio    4 cores for 10 h on the 5th                40    CPU time unknown; named with markup
-    river   eve  astro  2 cores for 5 h on the 5th                 10    sent as 1 core first, then corrected
+    river   eve  astro  2 cores for 5 h on the 5th                 10    sent without CPU time first, then corrected
     SITE_A  a pilot of 8 cores for 6 h on the 1st                  48    reported by grid; 2 cores busy
     SITE_A  a pilot of 4 cores that has run for 3 h on the 2nd    (12)   still open
 """
@@ -87,10 +87,12 @@ def _fill(centre):
     long = run_of(1, 12 * HOUR, 48, 8, AllocTRES="cpu=8,gres/gpu=1", TotalCPU="8-00:00:00", JobName="survey")
     marked = run_of(2, 4 * DAY, 10, 4, User="bob", Account="bio", JobName=MARKUP)
     centre.feed("uni", "hpc", chunk(long, marked, job(3, AllocCPUS="two")))
-    centre.feed("river", "hpc", chunk(run_of(7, 4 * DAY, 5, 1, User="eve")))
+    centre.feed("river", "hpc", chunk(run_of(7, 4 * DAY, 5, 2, User="eve")))
     closed, still_open = pilot(jobs=[(2, 2.0, 100)]), pilot("p2", start=DAY, cores=4)
     polls = [(hour * HOUR, closed) for hour in range(1, 7)] + [(DAY + 3 * HOUR, still_open)]
     centre.feed("grid", "pool", *(message for time, ads in polls for message in live_poll(time, ads)))
     wait_for(lambda: len(centre.gratia.documents) == 4, "Gratia")
     centre.feed("river", "hpc", chunk(run_of(7, 4 * DAY, 5, 2, User="eve", TotalCPU="10:00:00")))
-    wait_for(lambda: [row["core_hours"] for row in centre.ask("usage", **JANUARY)["rows"]] == [482], "the history")
+    wait_for(
+        lambda: [row["cpu_hours"] for row in centre.ask("usage", **JANUARY)["rows"]] == [192 + 10 + 12], "the history"
+    )

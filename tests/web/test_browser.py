@@ -150,9 +150,9 @@ def test_the_administrator_sees_the_site_flagged_when_its_producer_stops(visit, 
         [cells(name, "OK") for name in ("Intake", "Meters", "Store", "BigQuery", "Gratia")]
     )
     expect(row(page, "rejects", "uni/hpc")).to_contain_text("two")
-    expect(row(page, "corrections", "river")).to_contain_text(cells("Corrected", "5.00", "10.0"))
+    expect(row(page, "corrections", "river")).to_contain_text(cells("Corrected", "10.0", "10.0", "10.0"))
     row(page, "corrections", "river").get_by_role("link").click()
-    expect(page.locator("#version-1-2")).to_contain_text(cells("Current", "What changed", "cores", "1 2"))
+    expect(page.locator("#version-1-2")).to_contain_text(cells("Current", "What changed", "cpu_seconds", "36000"))
     page.get_by_role("link", name="Usage").click()
     expect(page.locator("#notes")).to_contain_text("no reports from coast/hpc")
 

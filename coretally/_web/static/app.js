@@ -121,6 +121,7 @@ function signIn() {
   return h("form.card.trouble", { id: "sign-in", onsubmit: submit },
     h("h1", "Sign in"), h("p.muted", "Paste the token that the centre's administrator gave you."),
     h("div.filter",
+      h("input", { hidden: true, autocomplete: "username", value: "coretally" }), // for password managers
       h("input", { type: "password", name: "token", "aria-label": "Token", required: true, autofocus: true, autocomplete: "current-password" }),
       h("button.button", "Sign in")),
     h("p.refused", { id: "refused", role: "alert" }));

@@ -103,5 +103,7 @@ function correctionsCard(page) {
           ["Ended", (row) => time(row.end_time), "minor tight"],
           ["Core-hours in Gratia", (row) => inHours(row.sent_core_seconds), "number"],
           ["Core-hours here", (row) => inHours(row.core_seconds), "number"],
+          ["CPU-hours in Gratia", (row) => inHours(row.sent_cpu_seconds), "number minor"],
+          ["CPU-hours here", (row) => inHours(row.cpu_seconds), "number minor"],
         ], page.rows), pager(page, ROWS, "corrections")]);
 }

@@ -31,7 +31,7 @@ async function load() {
   const days = format.daysBetween(chosen.from, chosen.to);
   const step = days > 366 || (one("step") ?? (days > 92 ? "month" : "day")) === "month" ? "month" : "day";
   const ranked = { ...chosen, by, sort: measure === "cpu_efficiency" ? "core_hours" : measure };
-  const overTime = { ...chosen, by: step, limit: 10000 };
+  const overTime = { ...chosen, by: step, limit: 10000, priced: ["cost", "hepscore_hours"].includes(measure) };
   const [total, top, whole, groups, accrued, accruing, allocations, health] = await Promise.all([
     ask("usage", chosen),
     ask("usage", { ...ranked, limit: ROWS }),
