@@ -64,7 +64,8 @@ def run(
         for source in settings.sources:
             folder = settings.spools_dir / kafka.topics.raw(settings.site, source)
             spool = stack.enter_context(Spool(folder, settings.spool_mb * 1_000_000))
-            vitals = Vitals(source, _expected_interval(settings, source, once=once), spool, news)
+            memo = settings.state_dir / "polled" / folder.name
+            vitals = Vitals(source, _expected_interval(settings, source, once=once), spool, news, memo=memo)
             courier = Courier(kafka, settings.site, source, spool, vitals, stop)
             lines[source] = _Line(spool, courier, Publisher(courier, pseudonyms), vitals)
 

@@ -1,9 +1,12 @@
 """How one source is doing, as its heartbeats tell the centre and its metrics tell the site."""
 
+import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
+from pathlib import Path
 
 from coretally import _pulse
 from coretally._pulse import Sample
@@ -14,7 +17,10 @@ _VERSION = version("coretally")
 
 
 class Vitals:
-    """`news` is set by what is worth a heartbeat before the next is due."""
+    """`news` is set by what is worth a heartbeat before the next is due.
+
+    The time of the file `memo` says since when a poll is awaited, so that a restart forgives none.
+    """
 
     def __init__(
         self,
@@ -23,10 +29,14 @@ class Vitals:
         spool: Spool | None,
         news: threading.Event,
         clock: Callable[[], float] = time.time,
+        memo: Path | None = None,
     ) -> None:
         self._source, self._spool, self._news, self._clock = source, spool, news, clock
         self._interval = self._rhythm = poll_interval
-        self._started, self.has_news = clock(), False
+        self._started, self._gap, self._memo, self.has_news = clock(), 0.0, memo, False
+        with contextlib.suppress(OSError):
+            self._started = min(self._started, memo.stat().st_mtime) if memo else self._started
+        self._remember(self._started)
         self._polled: float | None = None
         self._cursor: int | None = None
         self._failing: set[str] = set()
@@ -36,15 +46,17 @@ class Vitals:
     def polled(self, cursor: int | None, trouble: str | None = None) -> None:
         """`cursor` is the time up to which the source has now been read, if that has moved.
 
-        A poll is good only if it is whole and can be delivered. Polls that outlast their interval set the pace.
+        A poll is good only if it is whole and can be delivered. Two slow ones in a row set the pace.
         """
         self._cursor = cursor or self._cursor
         self.failed("poll", trouble) if trouble else self.recovered("poll")
         if not self._failing:
             now, before = self._clock(), self._polled
             unbroken = before is not None and (self._last_error[1] or 0) < int(before)
-            slow = unbroken and now - (before or 0) > 1.5 * self._interval
-            self._polled, self._rhythm = now, now - (before or 0) if slow else self._interval
+            gap = now - (before or 0) if unbroken else 0
+            usual, self._polled, self._gap = min(gap, self._gap), now, gap
+            self._rhythm = usual if usual > 1.5 * self._interval else self._interval
+            self._remember(now)
             self._expect_a_poll()
             self._tell()
 
@@ -76,6 +88,13 @@ class Vitals:
         if self._spool is not None:
             yield Sample("coretally_producer_spooled_bytes", self._spool.size, labels)
             yield Sample("coretally_producer_spool_limit_bytes", self._spool.limit, labels)
+
+    def _remember(self, moment: float) -> None:
+        with contextlib.suppress(OSError):
+            if self._memo:
+                self._memo.parent.mkdir(exist_ok=True)
+                self._memo.touch()
+                os.utime(self._memo, (moment, moment))
 
     def _expect_a_poll(self) -> None:
         _pulse.met(f"{self._source} has missed its polls", MISSED * self._rhythm)

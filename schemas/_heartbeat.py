@@ -22,6 +22,6 @@ class Heartbeat(Struct, frozen=True, kw_only=True):
     last_error_time: _Epoch | None = None
     spooled_chunks: _Count = 0
     spooled_bytes: _Count = 0
-    started: _Epoch | None = None
-    polled: _Epoch | None = None  # the end of the last good poll since then
+    started: _Epoch | None = None  # the source's last good poll before this run, or else its first start
+    polled: _Epoch | None = None  # the end of the last good poll of this run
     poll_interval: Annotated[float, Meta(ge=0.001, le=1e9)] | None = None

@@ -83,6 +83,8 @@ def _health(config: Path | None, site: str | None, *, briefly: bool) -> "Health"
 def _check(config: Path | None, site: str | None) -> str:
     try:
         health = _health(config, site, briefly=False)
+        if site and not (health.reporting or health.problems):
+            raise SetupError(f"no source of {site} is being polled")
     except CoretallyError as error:
         state = "unknown" if isinstance(error, SetupError) else "critical"
         print(f"{state.upper()}: {printable(' '.join(str(error).split()))}")
@@ -95,8 +97,7 @@ def _check(config: Path | None, site: str | None) -> str:
 
 
 def _all_well(health: "Health") -> str:
-    reporting = sum(source.state != "unknown" and not source.retired for source in health.sources)
-    return f"sources that are reporting: {reporting}" + "; no stage is behind" * bool(health.stages)
+    return f"sources that are reporting: {health.reporting}" + "; no stage is behind" * bool(health.stages)
 
 
 def _print(health: "Health", part: Part, form: Format, most: int | None = None) -> None:

@@ -13,6 +13,7 @@ from coretally.schemas._heartbeat import MISSED
 _ON_ITS_WAY_SECONDS = 2  # a heartbeat follows each poll, but not at once
 _MOST_SKEW_SECONDS = 300
 _RECENT_SECONDS = 3600
+_UP_TO_THE_STORE = ("intake", "stream", "sink-store")
 PAUSED = "metering is paused until `coretally replay promote` has finished; if it has stopped, run it again"
 
 Severity = Literal["warning", "critical"]
@@ -79,6 +80,7 @@ class Health:
     corrections: dict[str, int] | None = None  # by site. None without Gratia
     paused: bool = False
     unreadable: Sequence[Problem] = ()  # parts of the view that are missing or out of date
+    centre_is_behind: bool = False  # in place of the stages, for a site
 
     def of_site(self, site: str | None) -> "Health":
         if site is None:
@@ -92,7 +94,23 @@ class Health:
             None if self.corrections is None else {site: self.corrections.get(site, 0)},
             self.paused,
             vague,
+            self._is_behind,
         )
+
+    @property
+    def _is_behind(self) -> bool:
+        return self.centre_is_behind or any(s.state != "ok" and s.stage in _UP_TO_THE_STORE for s in self.stages)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the store has what has been reported, as far as can be told."""
+        return not (self._is_behind or self.paused or any(p.severity == "critical" for p in self.unreadable))
+
+    @property
+    def reporting(self) -> int:
+        """How many sources are being polled."""
+        polled = (s for s in self.sources if s.state == "ok" or (s.state == "ended" and s.missed_polls is not None))
+        return sum(not (source.retired or source.flagged) for source in polled)
 
     @property
     def problems(self) -> list[Problem]:
@@ -172,6 +190,8 @@ def _problems(health: Health) -> Iterator[Problem]:
             yield Problem("critical", f"{stage.stage} makes no progress" + f"; {waiting}" * bool(stage.lag_offsets))
         elif stage.state == "behind":
             yield Problem("warning", f"{stage.stage} is catching up; {waiting}")
+    if health.centre_is_behind:
+        yield Problem("warning", "the centre is behind with its work, so recent usage may be missing")
     if health.paused:
         yield Problem("warning", PAUSED)
     for source in (source for source in health.sources if not source.retired):

@@ -10,7 +10,7 @@ from coretally._kafka.cluster import Cluster
 from coretally._kafka.tail import Tail
 from coretally.schemas._heartbeat import Heartbeat
 
-_MOST = 5000  # for a site. Kafka compacts the topic hourly, so only a site that floods it has more
+_STRAYS = 5000  # heartbeats that are kept although their sources have no raw topic yet
 
 
 class Heard(NamedTuple):
@@ -19,8 +19,10 @@ class Heard(NamedTuple):
 
 
 class Heartbeats:
+    """It reads each site's from the start, because a dead source's last can be far back. Kafka keeps them few."""
+
     def __init__(self, cluster: Cluster) -> None:
-        self._names, self._tail = cluster.topics, Tail(cluster, _MOST)
+        self._names, self._tail = cluster.topics, Tail(cluster)
         self._latest: dict[tuple[str, str], Heard] = {}
         self.close = self._tail.close
 
@@ -33,6 +35,6 @@ class Heartbeats:
                     source = self._names.site_and_source(message.topic() or "")[0], (message.key() or b"").decode()
                     heartbeat = msgspec.json.decode(message.value() or b"", type=Heartbeat)
                     self._latest[source] = Heard(heartbeat, message.timestamp()[1] / 1000)
-            for stray in [source for source in self._latest if source not in wanted][:-_MOST]:
+            for stray in [source for source in self._latest if source not in wanted][:-_STRAYS]:
                 del self._latest[stray]
         return {source: heard for source, heard in self._latest.items() if source in wanted}

@@ -48,7 +48,7 @@ class Index:
     """One thread calls `read_on`. Any number may read, each through its own `books`."""
 
     def __init__(self, path: Path, store: Path, tz: str) -> None:
-        self._store, self.zone = store, zone_named(tz)
+        self._path, self._store, self.zone = path, store, zone_named(tz)
         self.db = _open(path, json.dumps([FORMAT, duckdb.__version__, tz]))
         self._writer, self._writing = self.db.cursor(), threading.Lock()
         self._writer.execute(f"""
@@ -61,8 +61,11 @@ class Index:
         statement = Statement(self._writer)
         statement.run(f"CREATE TABLE IF NOT EXISTS days AS {self._days_sql(statement, _RUNS, 0, 0)}")
 
-    def close(self) -> None:
-        self.db.close()
+    def close(self, *, discard: bool = False) -> None:
+        with contextlib.suppress(*[duckdb.Error] * discard):
+            self.db.close()
+        if discard:
+            _remove(self._path)
 
     @contextlib.contextmanager
     def books(self, *, accrued: bool = False) -> Iterator[Books]:
@@ -81,7 +84,7 @@ class Index:
     def read_on(self) -> bool:
         """Takes one turn with the store. False if it had nothing new."""
         [(rows, place, witness)] = self._writer.execute("SELECT rows, place, witness FROM reached").fetchall()
-        with database.reading(self._store) as store:
+        with database.explaining(self._store), database.reading(self._store) as store:
             query = "SELECT count(*), count(*) FILTER (rowid <= ?), max(rowid) FROM usage_versions"
             [(total, known, last)] = store.execute(query, [place]).fetchall()
             if anew := (known, _witness(store, place)) != (rows, witness):
@@ -110,7 +113,7 @@ class Index:
                 db.register("frame", frame)
                 db.execute(f"INSERT INTO accrued SELECT 0, {_NARROW}, true FROM frame")
                 db.unregister("frame")
-            db.execute("DELETE FROM accrued WHERE key IN (SELECT key FROM records WHERE kind = 'pilot')")
+            db.execute(f"DELETE FROM accrued WHERE key IN (SELECT key FROM records WHERE kind = 'pilot' AND {CURRENT})")
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -132,7 +135,7 @@ class Index:
             UPDATE records SET head = false WHERE place IN (FROM losers);
             CREATE TEMP TABLE added AS SELECT *, place NOT IN (FROM losers) AS head FROM fresh;
             INSERT INTO records FROM added;
-            DELETE FROM accrued WHERE key IN (SELECT key FROM fresh);
+            DELETE FROM accrued WHERE key IN (SELECT key FROM added WHERE {CURRENT});
         """)
         statement, added = Statement(db), f"(SELECT * FROM added WHERE {_BILLED})"
         statement.run(f"CREATE TEMP TABLE sums AS {self._days_sql(statement, added, 0, FOREVER)}")
@@ -173,6 +176,15 @@ def _witness(store: duckdb.DuckDBPyConnection, place: int) -> str:
     return "".join(map(json.dumps, store.execute(query).fetchall()))
 
 
+def is_damage(error: Exception) -> bool:
+    return isinstance(error, duckdb.FatalException) or (isinstance(error, duckdb.Error) and "checksum" in str(error))
+
+
+def _remove(path: Path) -> None:
+    for file in (path, path.with_name(f"{path.name}.wal")):
+        file.unlink(missing_ok=True)
+
+
 def _open(path: Path, identity: str) -> duckdb.DuckDBPyConnection:
     config = {**database.OFFLINE, "memory_limit": "1GB", "preserve_insertion_order": "true"}
     with contextlib.suppress(duckdb.Error), contextlib.ExitStack() as unless_it_fits:
@@ -181,8 +193,7 @@ def _open(path: Path, identity: str) -> duckdb.DuckDBPyConnection:
             unless_it_fits.pop_all()
             return db
     try:
-        for file in (path, path.with_name(f"{path.name}.wal")):
-            file.unlink(missing_ok=True)
+        _remove(path)
         db = duckdb.connect(path, config=dict(config))
         db.execute("CREATE TABLE identity AS SELECT ? AS text", [identity])
     except (OSError, duckdb.Error) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
+from itertools import pairwise
 
 import msgspec
 
@@ -57,9 +58,11 @@ def within(start: int, end: int) -> str:
     return f"ended >= {start:d} AND began < {end:d}"
 
 
-def whole_sql(runs: str, start: int, end: int) -> str:
-    """One piece of each run."""
-    return _shares(f"SELECT *, {start:d} AS lo, {end:d} AS hi FROM {runs} WHERE {within(start, end)}")
+def whole_sql(runs: str, start: int, end: int, cuts: Sequence[int] = ()) -> str:
+    """One piece of each run, unless it reaches across one of the `cuts`, which are in order."""
+    edges = pairwise([start, *(cut for cut in cuts if start < cut < end), end])
+    spanned = f"(VALUES {', '.join(f'({lo:d}::BIGINT, {hi:d}::BIGINT)' for lo, hi in edges)}) AS _(lo, hi)"
+    return _shares(f"SELECT * FROM {runs}, {spanned} WHERE {within(start, end)}")
 
 
 def daily_sql(statement: Statement, runs: str, start: int, end: int, zone: tzinfo, cuts: Sequence[int] = ()) -> str:

@@ -61,10 +61,11 @@ def everything(books: Books, query: Query, job_id: str | None) -> Iterator[list[
 
 
 def positions(books: Books, record_id: str, viewer: str | None) -> list[tuple[str, int, int]]:
-    """Where in `usage` the record's versions are, as far as the viewer may see them."""
+    """Where in `usage` the record's versions are, as far as the viewer may see them. None without the latest."""
     statement = Statement(books.db)
     given = statement.value(record_id)
     return statement.run(f"""
         SELECT DISTINCT topic_id, kafka_partition, kafka_offset FROM records
         WHERE key = hash({given}::VARCHAR) AND record_id = {given} AND {statement.among({}, viewer)}
+        QUALIFY bool_or(head) OVER ()
     """).fetchall()

@@ -52,7 +52,7 @@ class Query:
 
 @contextlib.contextmanager
 def store_books(path: Path) -> Iterator[Books]:
-    with database.reading(path) as db:
+    with database.explaining(path), database.reading(path) as db:
         yield Books(db, pieces.runs_sql("usage_current"), pieces.runs_sql("usage_versions"))
 
 
@@ -88,16 +88,16 @@ def totals_sql(statement: Statement, books: Books, query: Query, settings: Repor
     if books.daily and _fits(query, books.daily[1], dated):
         period = f"lo >= {query.start:d} AND lo < {query.end:d}"
         sums = f"(SELECT {keys} {pieces.AGAIN} FROM {books.daily[0]} WHERE {period} AND {chosen} GROUP BY ALL)"
-    elif dated or prices.cuts:
+    elif dated:
         start, end = pieces.extent(statement, books.superset, query.start, query.end)
         sums = pieces.sums_sql(pieces.daily_sql(statement, runs, start, end, query.zone, prices.cuts), keys)
     else:
-        sums = pieces.sums_sql(pieces.whole_sql(runs, query.start, query.end), keys)
+        sums = pieces.sums_sql(pieces.whole_sql(runs, query.start, query.end, prices.cuts), keys)
     columns = {name: key_sql(name) for name in query.by} | TOTALS | prices.totals
     return f"""(
         SELECT {", ".join(f'{sql} AS "{name}"' for name, sql in columns.items())}
         FROM {prices.priced_sql(statement, sums) if prices.totals else sums}
-        GROUP BY ALL HAVING coalesce(sum(jobs) > 0 OR count(known) > 0, false)
+        GROUP BY ALL HAVING sum(jobs) > 0 OR count(coalesce(known, gpu, cpu)) > 0
     )"""
 
 

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from coretally._errors import CoretallyError
 from coretally._reports.allocations import visible_to
 from coretally._reports.days import day_of
+from coretally._reports.index import is_damage
 from coretally._reports.totals import fields_of
 from coretally._web import health_api, usage_api, workflows_api
 from coretally._web.gate import Gate, cookie_name, pass_of
@@ -113,7 +114,7 @@ def app_of(views: Views, gate: Gate, stop: threading.Event) -> ASGIApp:
         app.get(f"/{page}", include_in_schema=False)(_page)
     app.mount("/static", StaticFiles(directory=_STATIC))
     app.add_exception_handler(RequestValidationError, _wrong_call)
-    for kind in (CoretallyError, KafkaException, duckdb.OutOfMemoryException, duckdb.IOException):
+    for kind in (CoretallyError, KafkaException, duckdb.Error):
         app.add_exception_handler(kind, _unavailable)
     return _guarded(app)
 
@@ -137,7 +138,8 @@ async def _wrong_call(_: Request, error: Exception) -> Response:
     return as_json(Refusal("; ".join(texts).encode(errors="replace").decode()), 422)
 
 
-async def _unavailable(_: Request, error: Exception) -> Response:
+async def _unavailable(request: Request, error: Exception) -> Response:
+    request.app.state.views.chores["usage"].has_met_damage |= is_damage(error)
     (answer := as_json(Refusal(str(error)), 503)).headers["Retry-After"] = "2"
     return answer
 

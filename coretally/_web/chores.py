@@ -1,4 +1,4 @@
-"""Keep a view fresh on a thread: for up to a fifth of the time while someone looks at it, and else for a tenth."""
+"""Keep a view fresh on a thread: for about a fifth of the time while someone looks at it, and else for a tenth."""
 
 import threading
 import time
@@ -11,12 +11,18 @@ from confluent_kafka import KafkaException
 
 from coretally import _pulse
 from coretally._errors import CoretallyError, TransientError
+from coretally._reports.index import is_damage
 
 log = structlog.get_logger()
 
 _LOOKING_SECONDS = 30  # after a request
 _LAZY_SECONDS = 5
+_FIRST_TURN_SECONDS = 3600  # it may read a whole topic
 _FIRST_ANSWER_SECONDS = 0.3
+
+
+class NothingToReadError(TransientError):
+    """What a view is of does not exist, which is no fault of the dashboard's."""
 
 
 class Outcome(Enum):
@@ -33,7 +39,8 @@ class Chore:
     ) -> None:
         self._what, self._work, self._gap, self._end = what, work, gap, end
         self._wake, self._turned, self._looked_at = threading.Event(), threading.Event(), float("-inf")
-        self._stopping = False
+        self._stopping = self._has_failed = self.has_met_damage = False
+        self._concern = f"{what} is not being refreshed"
         self.thread = threading.Thread(target=self._repeat, daemon=True)
         self.version, self.as_of = 0, 0.0
         self.trouble: str | None = f"{what} is still being read"
@@ -65,26 +72,31 @@ class Chore:
         return time.monotonic() - self._looked_at < _LOOKING_SECONDS
 
     def _repeat(self) -> None:
+        _pulse.met(self._concern, _FIRST_TURN_SECONDS)
         while not self._stopping:
             self._wake.clear()
             began = time.time()
             outcome = self._turn(began)
             self._turned.set()
             took = max(0, time.time() - began) if self.trouble is None else 0
-            rest = max(self._gap, 4 * took) if self._is_watched else max(_LAZY_SECONDS, 9 * took)
-            _pulse.met(f"{self._what} is not being refreshed", rest)
-            self._wake.wait(took / 4 if outcome is Outcome.UNFINISHED else rest)
+            least, factor, most = (self._gap, 4, 3) if self._is_watched else (_LAZY_SECONDS, 9, 30)
+            self._wake.wait(min(took / 4, 1) if outcome is Outcome.UNFINISHED else min(max(least, factor * took), most))
         if self._end:
             self._end()
 
     def _turn(self, began: float) -> Outcome:
-        trouble = None
+        trouble, failed = None, False
         try:
             outcome, self.as_of = self._work(), began
-        except CoretallyError as error:
+        except NothingToReadError as error:
             outcome, trouble = Outcome.SAME, str(error)
-        except (KafkaException, duckdb.Error, OSError) as error:
-            outcome, trouble = Outcome.SAME, f"cannot read {self._what}: {error}"
+        except (CoretallyError, KafkaException, duckdb.Error, OSError) as error:
+            self.has_met_damage |= is_damage(error)
+            outcome, failed = Outcome.SAME, True
+            trouble = str(error) if isinstance(error, CoretallyError) else f"cannot read {self._what}: {error}"
+        if not (failed and self._has_failed):  # so patience runs from the first of a row of failures
+            _pulse.met(self._concern, 0 if failed else 30)
+        self._has_failed = failed
         if trouble and trouble != self.trouble and self.as_of and not self._stopping:
             log.warning("the dashboard is out of date", cause=trouble)
         self.version += outcome is not Outcome.SAME or trouble != self.trouble

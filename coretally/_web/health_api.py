@@ -35,10 +35,12 @@ class Subjects(Parameters):
 
 
 class Overview(msgspec.Struct):
-    """`stages` is empty for one site, and `corrections` is null without Gratia."""
+    """`current` is false while the centre is behind. A site gets no `stages`. `corrections` is null without Gratia."""
 
     state: Literal["ok", "warning", "critical"]
     as_of: datetime
+    current: bool
+    reporting: int
     problems: list[Problem]
     sources: Sequence[Source]
     stages: Sequence[Stage]
@@ -68,7 +70,18 @@ def health(given: Annotated[OfSite, Query()], views: Current, viewer: Viewer) ->
     """As `coretally status` gives it."""
     found = _health(views, viewer, given.site)
     corrections = None if found.corrections is None else sum(found.corrections.values())
-    return as_json(Overview(found.state, found.time, found.problems, found.sources, found.stages, corrections))
+    return as_json(
+        Overview(
+            found.state,
+            found.time,
+            found.is_current,
+            found.reporting,
+            found.problems,
+            found.sources,
+            found.stages,
+            corrections,
+        )
+    )
 
 
 @json_route(router, "/rejects", RejectKinds)

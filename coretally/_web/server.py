@@ -44,6 +44,8 @@ def run(cluster: Cluster, settings: Settings, stop: threading.Event) -> None:
         while not stop.is_set():
             if not all(thread.is_alive() for thread in (serving, *(chore.thread for chore in views.chores.values()))):
                 raise CoretallyError("a part of the dashboard has failed; its message is above")
+            if views.is_damaged:
+                raise CoretallyError("the dashboard's index is damaged, and is made again at the next start")
             _pulse.beat()
             stop.wait(0.5)
 

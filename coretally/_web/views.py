@@ -19,7 +19,7 @@ from coretally._kafka.cluster import Cluster
 from coretally._reports.index import Index
 from coretally._reports.totals import Books
 from coretally._web.board import Workflows
-from coretally._web.chores import Chore, Outcome
+from coretally._web.chores import Chore, NothingToReadError, Outcome
 from coretally._web.pilots import OpenPilots
 from coretally._web.timelines import Timelines
 
@@ -58,8 +58,12 @@ class Views:
         deadline = time.monotonic() + 3  # one may be waiting for a broker that has gone
         for chore in self.chores.values():
             chore.thread.join(max(0, deadline - time.monotonic()))
-        self.index.close()
+        self.index.close(discard=self.is_damaged)
         self._lock.close()
+
+    @property
+    def is_damaged(self) -> bool:
+        return any(chore.has_met_damage for chore in self.chores.values())
 
     @contextlib.contextmanager
     def books(self, *, accrued: bool = False) -> Iterator[Books]:
@@ -96,9 +100,12 @@ class Views:
     def _read_store(self) -> Outcome:
         """A turn with the store makes its sink close it, so one is taken only if the files have changed."""
         path = self.settings.store_path
-        if "store" not in self.settings.sinks.names and not path.exists():
-            raise TransientError(
-                "usage comes from the store, which is off; add a [sinks.store] section to the settings"
+        if not path.exists():
+            self._store_was, is_on = None, "store" in self.settings.sinks.names
+            raise NothingToReadError(
+                "there is no store yet; `coretally up` or `coretally sink store` fills it"
+                if is_on
+                else "usage comes from the store, which is off; add a [sinks.store] section to the settings"
             )
         files = []
         for file in (path, path.with_name(f"{path.name}.wal")):

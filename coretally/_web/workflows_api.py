@@ -39,6 +39,8 @@ class Charge(msgspec.Struct):
 
 
 class Priced(msgspec.Struct):
+    """`billed` is null without rates, and while the store cannot be read."""
+
     workflow: Workflow
     billed: Charge | None
 
@@ -58,11 +60,12 @@ class Tasks(msgspec.Struct):
 
 
 def _priced(views: Views, viewer: str | None, workflows: Sequence[Workflow]) -> list[Priced]:
-    charges, settings = {}, views.settings.reports
-    query = totals.Query(["workflow_id"], filters={"workflow_id": [w.workflow_id for w in workflows]}, viewer=viewer)
+    charges, settings, ids = dict[str, Charge](), views.settings.reports, [w.workflow_id for w in workflows]
+    query = totals.Query(["workflow_id"], filters={"workflow_id": ids}, viewer=viewer)
     if workflows and settings.rates:
         with contextlib.suppress(TransientError), views.books() as books:
-            for row in totals.totals(books, query, settings):
+            rows, charges = totals.totals(books, query, settings), dict.fromkeys(ids, Charge(None, 0))
+            for row in rows:
                 charges[row["workflow_id"]] = Charge(
                     row["cost"], row["unpriced_core_hours"] + row["unpriced_gpu_hours"]
                 )

@@ -1,13 +1,9 @@
 """The store, as `reconcile` and `explain` see it."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 
-import duckdb
 from confluent_kafka import Message
 
-from coretally._errors import CoretallyError
 from coretally.schemas._columns import current_records_sql
 from coretally.sinks._copy import Selection
 from coretally.sinks._reading import UsageReader
@@ -19,23 +15,14 @@ class StoreCopy:
     def __init__(self, path: Path, reader: UsageReader) -> None:
         self._path, self._reader = path, reader
 
-    @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except duckdb.Error as error:
-            raise CoretallyError(
-                f"cannot use the store {self._path}: {error}\n`coretally sink store --rebuild` makes a new one"
-            ) from error
-
     def positions(self) -> dict[int, int]:
-        with self._errors(), database.reading(self._path) as db:
+        with database.explaining(self._path), database.reading(self._path) as db:
             return database.positions(db, self._reader.topic_id)
 
     def export(self, file: Path, selection: Selection) -> None:
         where = selection.sql("epoch", "record_id IN (SELECT unnest($ids))")
         ids = {} if selection.record_ids is None else {"ids": list(selection.record_ids)}
-        with self._errors(), database.reading(self._path) as db:
+        with database.explaining(self._path), database.reading(self._path) as db:
             db.execute("SET memory_limit = '384MB'; SET threads = 2; SET preserve_insertion_order = false")
             db.execute(
                 f"COPY (SELECT * FROM usage_versions WHERE {where}) TO $file "
@@ -44,14 +31,14 @@ class StoreCopy:
             )
 
     def shows_its_rows(self) -> bool:
-        with self._errors(), database.reading(self._path) as db:
+        with database.explaining(self._path), database.reading(self._path) as db:
             db.execute(f"CREATE TEMP VIEW expected AS {current_records_sql('usage_versions')}")
             query = "SELECT sql FROM duckdb_views() WHERE view_name IN ('expected', 'usage_current')"
             bodies = [sql.partition(" AS ")[2] for (sql,) in db.execute(query).fetchall()]
             return len(bodies) == 2 and bodies[0] == bodies[1]
 
     def add(self, messages: list[Message]) -> list[Message]:
-        with self._errors(), database.writing(self._path) as db:
+        with database.explaining(self._path), database.writing(self._path) as db:
             for batch in bounded(messages):
                 if frame := readable(batch, self._reader):
                     db.register("batch", frame)

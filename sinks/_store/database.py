@@ -144,6 +144,16 @@ def append(db: duckdb.DuckDBPyConnection, frame: object | None, topic_id: str, m
 
 
 @contextlib.contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise CoretallyError(
+            f"cannot use the store {path}: {error}\n`coretally sink store --rebuild` makes a new one"
+        ) from error
+
+
+@contextlib.contextmanager
 def reading(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     missing = SetupError(f"there is no store at {path} yet; `coretally up` or `coretally sink store` fills it")
     if not path.exists():

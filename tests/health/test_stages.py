@@ -1,12 +1,15 @@
 """Health checks and `status --check`, on real Kafka. No stage here dies; each only stops getting anywhere."""
 
+import json
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
 from coretally._health.lag import LagMeter
+from coretally._kafka import topics
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.writing import TransactionalWriter, send
 from coretally.sinks._store import database
@@ -135,3 +138,22 @@ def test_the_check_tells_what_it_cannot_know_from_what_is_down(cli, tmp_path):
         3,
         "UNKNOWN:",
     )
+
+
+def test_a_dead_source_stays_flagged_however_many_heartbeats_its_neighbour_sends(deployment, cli):
+    def beat(age):
+        now = int(time.time())
+        return json.dumps({"version": "1", "time": now, "polled": now - age, "poll_interval": 60}).encode()
+
+    for topic in (
+        deployment.topics.raw("uni", "dead"),
+        deployment.topics.raw("uni", "busy"),
+        beats := deployment.topics.heartbeats("uni"),
+    ):
+        deployment.cluster.ensure_topic(topic, 1, topics.RAW)
+    deployment.write(beats, beat(1000), key=b"dead")
+    deployment.write(beats, *[beat(0)] * 12_000, key=b"busy")
+    assert [(r["source"], r["flagged"]) for r in cli("status", "--format", "jsonl").rows] == [
+        ("busy", False),
+        ("dead", True),
+    ]

@@ -6,21 +6,21 @@ import pytest
 
 from coretally import _pulse
 from coretally._health.lag import Lag
-from coretally._health.verdicts import judge_source, judge_stage
+from coretally._health.verdicts import Health, Stage, judge_source, judge_stage
 from coretally._kafka.accounts import SourceAccount
 from coretally._kafka.heartbeats import Heard
 from coretally.producers._vitals import Vitals
 from coretally.schemas._accounts import Counts
 from coretally.schemas._heartbeat import Heartbeat
-from tests.support.samples import T0
+from tests.support.samples import T0, at
 
 
 class Producer:
     """It polls every 100 seconds, and its clock is an hour ahead. Times are seconds after T0."""
 
-    def __init__(self, started=0):
+    def __init__(self, started=0, memo=None):
         self.now = started
-        self.vitals = Vitals("hpc", 100, None, threading.Event(), lambda: T0 + self.now + 3600)
+        self.vitals = Vitals("hpc", 100, None, threading.Event(), lambda: T0 + self.now + 3600, memo)
 
     def polls(self, *times, trouble=None):
         for self.now in times:
@@ -62,8 +62,19 @@ def test_a_restart_does_not_clear_the_flag_and_a_new_source_gets_three_polls():
 
 
 def test_polls_that_always_take_long_set_the_pace_but_an_outage_does_not():
-    assert Producer().polls(0, 400).judged(790) == (0, False)
-    assert Producer().polls(0).polls(100, trouble="down").polls(400).judged(790) == (3, True)
+    assert Producer().polls(-400, 0, 400).judged(790) == (0, False)
+    assert Producer().polls(-100, 0, 400).judged(790) == (3, True)
+    assert Producer().polls(-400, 0).polls(100, trouble="down").polls(400).judged(790) == (3, True)
+
+
+def test_a_source_that_has_never_answered_is_flagged_however_often_its_producer_starts(tmp_path):
+    runs = [Producer(started, tmp_path / "memo").polls(started, trouble="down") for started in (0, 200, 400)]
+    assert [run.judged(run.now + 10) for run in runs] == [(0, False), (2, False), (4, True)]
+
+
+def test_a_site_learns_that_the_centre_is_behind_but_not_where():
+    health = Health(at(0), stages=[Stage("stream", "stalled", 900, 5)]).of_site("uni").of_site("uni")
+    assert (health.stages, health.state, health.is_current) == ((), "warning", False)
 
 
 def test_an_earlier_release_s_producer_is_judged_by_its_heartbeats():

@@ -6,6 +6,7 @@ from collections import Counter
 from datetime import date
 from zoneinfo import ZoneInfo
 
+import duckdb
 import pytest
 
 from coretally._config.reports import ReportSettings
@@ -13,7 +14,9 @@ from coretally._reports import index as indexing
 from coretally._reports import records as listing
 from coretally._reports.index import Index
 from coretally._reports.totals import Query, store_books, totals, unmetered
+from coretally.schemas._avro import encode
 from coretally.sinks._store import database
+from coretally.sinks._store.frames import frame_of
 from tests.support.samples import T0, at, record
 from tests.support.store import add_to_store
 
@@ -135,3 +138,41 @@ def test_it_is_kept_across_a_restart_unless_it_is_damaged_or_of_another_zone(ope
     (tmp_path / "index.duckdb").write_bytes(b"junk" * 9000)
     with opened("UTC") as index:
         assert answer(caught_up(index))[0]["core_hours"] == 2
+
+
+def test_an_open_pilot_counts_as_accrued_unless_a_record_of_its_id_stands(opened, store):
+    def accrued():
+        with index.books(accrued=True) as books:
+            return [row["user"] for row in totals(books, Query(["user"]), PRICED)]
+
+    pilots = [record(n, kind="pilot", user=str(n)) for n in range(3)]
+    add_to_store(store, [pilots[0], pilots[1], record(1, kind="pilot", generation=2, change="retracted")])
+    with opened() as index:
+        caught_up(index).put_accrued([frame_of([encode(pilot) for pilot in pilots], "", [0] * 3, [0] * 3)])
+        assert accrued() == ["1", "2"]
+        add_to_store(store, [pilots[2]])
+        caught_up(index)
+        assert accrued() == ["1"]
+
+
+def test_a_site_that_has_lost_a_record_to_another_is_not_shown_the_old_version_as_current(opened, store):
+    add_to_store(store, [record(1, site="a"), record(1, site="b", revision=2)])
+    with opened() as index, caught_up(index).books() as books:
+        assert [len(listing.positions(books, record(1).record_id, site)) for site in ("a", "b", "uni")] == [0, 1, 2]
+
+
+def test_damage_that_shows_only_in_a_query_is_recognised(opened, store, tmp_path):
+    add_to_store(store, [record(n, name=random.Random(n).randbytes(400).hex()) for n in range(2000)])
+    with opened() as index:
+        caught_up(index).db.execute("CHECKPOINT")
+        where = "SELECT max(block_id) FROM pragma_storage_info('records') WHERE column_name = 'name'"
+        [(block,)] = index.db.execute(where).fetchall()
+    with (tmp_path / "index.duckdb").open("r+b") as damaged:
+        damaged.seek(3 * 4096 + block * (256 << 10) + 100)  # past the file's three headers
+        damaged.write(b"junk" * 100)
+    with opened() as index:
+        with pytest.raises(duckdb.Error) as raised:
+            answer(index, Query(["name"]))
+        index.close(discard=indexing.is_damage(raised.value))
+    with opened() as index:
+        assert answer(caught_up(index))[0]["jobs"] == 2000

@@ -198,3 +198,8 @@ def test_parquet_has_types_and_the_text_as_it_is(report, tmp_path, records):
     table = duckdb.sql("SELECT day, user, jobs, core_hours, gpu_hours FROM 'out.parquet'")
     assert [str(kind) for kind in table.types] == ["DATE", "VARCHAR", "BIGINT", "DOUBLE", "DOUBLE"]
     assert table.fetchall() == [(date(2026, 1, 1), "=1+1", 1, 2, None)] * len(records)
+
+
+def test_gpu_hours_are_spread_even_if_the_cores_are_unknown(report):
+    run = record(1, end_time=at(48 * HOUR), core_seconds=None, gpu_seconds=48.0 * HOUR)
+    assert [row["gpu_hours"] for row in report([run], "--by", "day").rows] == [24, 24, 0]

@@ -23,11 +23,11 @@ async function load() {
   return { ...overview, rejects, corrections: overview.corrections === null ? null : corrections };
 }
 
-function view({ state, as_of: now, problems, sources, stages, rejects, corrections }) {
+function view({ state, as_of: now, reporting, problems, sources, stages, rejects, corrections }) {
   const site = one("site");
   return [
     heading(site ? ["Health of ", label(site)] : "Health", `As of ${time(now)}`, site && h("a.button", { href: "health" }, "All sites")),
-    verdict(state, problems, sources),
+    verdict(state, problems, reporting),
     sourcesCard(sources, now),
     stages.length > 0 && card("stages", "Pipeline", h("span.muted", "How long the oldest unread message has waited"),
       h("ul.stages", stages.map(({ stage, state: its, lag_seconds: seconds, lag_offsets: offsets }) =>
@@ -45,8 +45,7 @@ function view({ state, as_of: now, problems, sources, stages, rejects, correctio
   ];
 }
 
-function verdict(state, problems, sources) {
-  const polled = sources.filter((source) => source.state !== "unknown" && !source.retired).length;
+function verdict(state, problems, polled) {
   const calm = polled ? `All is well: ${plural(polled, "source")} reporting` : "No source is being polled";
   const tone = state === "ok" ? (polled ? "good" : "plain") : state === "warning" ? "warn" : "bad";
   const lines = problems.map(({ severity, text }) => h("li", badge(severity), h("bdi", text)));

@@ -67,12 +67,13 @@ function view(data) {
 
 function notes({ total, health, accrued }) {
   const flagged = (health.sources ?? []).filter((source) => source.flagged).map(({ site, source }) => `${site}/${source}`);
-  const late = (health.stages ?? []).some(({ stage, state }) => state !== "ok" && /intake|stream|store/.test(stage));
+  const isOld = health.as_of && format.secondsBetween(total.as_of, health.as_of) > 30;
   const names = flagged.slice(0, 3).join(", ") + (flagged.length > 3 ? ` and ${flagged.length - 3} more` : "");
   const more = h("a", { href: "health" }, "See Health");
   return [
     flagged.length > 0 && note("warn", `Recent totals may be short: no reports from ${names}. `, more),
-    late && note("warn", "Recent totals may be short: the pipeline is behind. ", more),
+    !health.current && note("warn", "Totals may not be current: the pipeline is behind, paused or out of reach. ", more),
+    isOld && note("warn", `These figures are as of ${format.time(total.as_of)}, when the store could last be read.`),
     total.unmetered_runs > 0 && note("plain", `Runs of unknown size or length, which add no hours: ${count(total.unmetered_runs)}.`),
     accrued.error && note("plain", `What running pilots have accrued is not known: ${accrued.error.message}`),
   ];

@@ -69,7 +69,7 @@ export const workflow = {
         tile("Progress", percent(w.progress), [progress(w), states.map(([state, number]) => `${count(number)} ${state}`).join(", ")]),
         tile("Core-hours", held(w, w.core_seconds), lost(w.lost_core_seconds, w.core_seconds)),
         tile("GPU-hours", held(w, w.gpu_seconds), lost(w.lost_gpu_seconds, w.gpu_seconds)),
-        isPriced() && tile("Billed so far", charge(billed), billed ? "for tasks that have ended" : "no billed record names it"),
+        isPriced() && tile("Billed so far", charge(billed), !billed ? "not known at present" : billed.cost === null ? "no record of it has been priced" : "for tasks that have ended"),
         tile("Span", duration(w.span_seconds), w.queue_seconds !== null && `tasks queued for ${duration(w.queue_seconds)} in all`)),
       card("timeline", "Tasks", h("span.muted", w.ended ? `Ended ${time(w.end_time)}, ${settings.tz}` : `As of ${time(w.as_of)}, ${settings.tz}`),
         tasks.error ? empty("The tasks cannot be shown yet.", tasks.error.message)
