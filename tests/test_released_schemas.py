@@ -27,7 +27,7 @@ def without_words(schema):
     return schema
 
 
-CURRENT_EVENTS = without_words(msgspec.json.schema_components([Event, Workflow, Heartbeat])[1])
+CURRENT_EVENTS = without_words(json.loads(json.dumps(msgspec.json.schema_components([Event, Workflow, Heartbeat])[1])))
 
 
 def avro_faults(old, new):
