@@ -76,7 +76,10 @@ def _health(config: Path | None, site: str | None, *, briefly: bool) -> "Health"
     with connected(settings, briefly=briefly) as cluster, contextlib.closing(HealthView(cluster, settings)) as view:
         health = view.take().of_site(site)
     if site and not health.sources:
-        raise SetupError(f"the site {printable(site)} has no source; `coretally status` lists them")
+        raise SetupError(
+            f"the site {printable(site)} has no source of its own; `coretally status` lists them, and "
+            "`coretally report --by site,reporter` shows who reports for whom"
+        )
     return health
 
 

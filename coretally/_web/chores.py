@@ -17,6 +17,7 @@ log = structlog.get_logger()
 
 _LOOKING_SECONDS = 30  # after a request
 _LAZY_SECONDS = 5
+_PATIENCE_SECONDS = 20  # with a turn, after which what it is to replace is no longer given
 _FIRST_TURN_SECONDS = 3600  # it may read a whole topic
 _FIRST_ANSWER_SECONDS = 0.3
 
@@ -40,6 +41,7 @@ class Chore:
         self._what, self._work, self._gap, self._end = what, work, gap, end
         self._wake, self._turned, self._looked_at = threading.Event(), threading.Event(), float("-inf")
         self._stopping = self._has_failed = self.has_met_damage = False
+        self._began: float | None = None  # the turn that is under way
         self._concern = f"{what} is not being refreshed"
         self.thread = threading.Thread(target=self._repeat, daemon=True)
         self.version, self.as_of = 0, 0.0
@@ -66,6 +68,8 @@ class Chore:
         self.freshen()
         if self.trouble:
             raise TransientError(self.trouble)
+        if self._began and (waited := time.monotonic() - self._began) > _PATIENCE_SECONDS:
+            raise TransientError(f"{self._what} has been waiting to be read for {waited:.0f} seconds")
 
     @property
     def _is_watched(self) -> bool:
@@ -75,8 +79,8 @@ class Chore:
         _pulse.met(self._concern, _FIRST_TURN_SECONDS)
         while not self._stopping:
             self._wake.clear()
-            began = time.time()
-            outcome = self._turn(began)
+            began, self._began = time.time(), time.monotonic()
+            outcome, self._began = self._turn(began), None
             self._turned.set()
             took = max(0, time.time() - began) if self.trouble is None else 0
             least, factor, most = (self._gap, 4, 3) if self._is_watched else (_LAZY_SECONDS, 9, 30)

@@ -1,17 +1,20 @@
 """Routes for the health view, and for notice of changes."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
 import msgspec
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from coretally._errors import TransientError
 from coretally._health.verdicts import Health, Problem, Rejects, Source, Stage
+from coretally._reports import totals
 from coretally._web.routing import Current, Paging, Parameters, Viewer, as_json, json_route
 from coretally._web.views import Views
 from coretally.sinks._gratia.corrections import Correction
@@ -65,10 +68,20 @@ def _health(views: Views, viewer: str | None, site: str | None) -> Health:
     return views.health().of_site(viewer).of_site(site or None)
 
 
+def _no_source(views: Views, viewer: str | None, site: str) -> str:
+    query, rows = totals.Query(["reporter", "source"], filters={"site": [site]}, viewer=viewer), []
+    with contextlib.suppress(TransientError), views.books() as books:
+        rows = totals.totals(books, query, totals.UNPRICED, limit=5)
+    names = ", ".join(f"{row['reporter']}/{row['source']}" for row in rows)
+    return "that site has no source of its own" + f"; its usage is reported by {names}" * bool(names)
+
+
 @json_route(router, "/health", Overview)
 def health(given: Annotated[OfSite, Query()], views: Current, viewer: Viewer) -> Response:
     """As `coretally status` gives it."""
     found = _health(views, viewer, given.site)
+    if given.site and not found.sources:
+        raise HTTPException(404, _no_source(views, viewer, given.site))
     corrections = None if found.corrections is None else sum(found.corrections.values())
     return as_json(
         Overview(
@@ -123,7 +136,7 @@ async def changes(given: Annotated[Subjects, Query()], request: Request, views: 
                     yield f"data: {name}\n\n"
             if time.monotonic() - quiet_since > _KEEP_ALIVE_SECONDS:
                 quiet_since = time.monotonic()
-                yield ":\n\n"
+                yield "event: alive\ndata:\n\n"
             await asyncio.sleep(_LOOK_SECONDS)
 
     return StreamingResponse(events(), headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")

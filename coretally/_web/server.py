@@ -56,7 +56,10 @@ def checked_gate(web: WebSettings) -> Gate:
         if web.certificate_file:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(web.certificate_file, web.key_file, password="")
     except OSError as error:
-        raise SetupError(f"web.certificate_file: cannot use {web.certificate_file} with its key: {error}") from None
+        raise SetupError(
+            f"web.certificate_file: cannot use {web.certificate_file} ({error}). It needs a certificate in PEM, and "
+            "its unencrypted key there or in web.key_file"
+        ) from None
     return Gate(web)
 
 

@@ -59,7 +59,7 @@ class Selection(_Filters):
 
 
 class Grouping(Selection):
-    by: str = Field("", description=f"Any of {', '.join(GROUPS)}, with commas. None gives one row.")
+    by: list[str] = Field([], description=f"Any of {', '.join(GROUPS)}, with commas. None gives one row.")
     sort: str | None = Field(None, description="A total, whose greatest comes first. By default the groups' order.")
     priced: bool = Field(True, description="False leaves out cost and HEPscore-hours, which is quicker.")
     accrued: bool = Field(False, description="In place of billed usage, what open pilots have yet to be billed for.")
@@ -67,7 +67,7 @@ class Grouping(Selection):
     def rows(
         self, views: Views, viewer: str | None, **paging: int
     ) -> tuple[list[str], list[dict[str, Any]], int | None]:
-        by = list(dict.fromkeys(filter(None, self.by.split(","))))
+        by = list(dict.fromkeys(filter(None, ",".join(self.by).split(","))))
         settings = views.settings.reports if self.priced else totals.UNPRICED
         if unknown := [name for name in by if name not in GROUPS]:
             raise HTTPException(422, f"by: cannot total by {unknown[0]!r}; choose from {', '.join(GROUPS)}")

@@ -83,6 +83,7 @@ class Views:
         if (age := (now - health.time).total_seconds()) > _STALE_SECONDS or chore.trouble:
             cause = chore.trouble or "Kafka gives no answer"
             stale.append(Problem("critical", f"what is shown here is {spoken(age)} old: {cause}"))
+            health = replace(health, stages=())
         if (corrections := self.chores.get("corrections")) and corrections.look() is False and corrections.trouble:
             stale.append(Problem("warning", corrections.trouble))
         return replace(health, unreadable=[*stale, *health.unreadable])

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from coretally._errors import TransientError
 from coretally._reports import totals
+from coretally._reports.estimates import estimates
 from coretally._web.routing import Current, Limit, Paging, Parameters, Viewer, as_json, json_route
 from coretally._web.views import Views
 from coretally.schemas._lifecycle import Event, Workflow
@@ -39,10 +40,11 @@ class Charge(msgspec.Struct):
 
 
 class Priced(msgspec.Struct):
-    """`billed` is null without rates, and while the store cannot be read."""
+    """`billed` is null without rates, and while the store cannot be read. The estimate is of all its hours."""
 
     workflow: Workflow
     billed: Charge | None
+    estimated_cost: float | None
 
 
 class Workflows(msgspec.Struct):
@@ -69,7 +71,9 @@ def _priced(views: Views, viewer: str | None, workflows: Sequence[Workflow]) -> 
                 charges[row["workflow_id"]] = Charge(
                     row["cost"], row["unpriced_core_hours"] + row["unpriced_gpu_hours"]
                 )
-    return [Priced(workflow, charges.get(workflow.workflow_id)) for workflow in workflows]
+    with contextlib.closing(views.index.db.cursor()) as db:
+        estimated = estimates(db, workflows, settings)
+    return [Priced(w, charges.get(w.workflow_id), estimated.get(w.workflow_id)) for w in workflows]
 
 
 def _found(views: Views, viewer: str | None, workflow_id: str) -> Workflow:

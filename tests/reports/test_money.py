@@ -8,10 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coretally._config.reports import Term
+from coretally._config.reports import ReportSettings, Term
+from coretally._reports.estimates import estimates
 from coretally._reports.prices import matches_sql
 from coretally._reports.sql import Statement
+from coretally.streams._workflows.summary import carried_to
 from tests.support.samples import at, record
+from tests.support.tasks import Tes, log, task
 
 HOUR, DAY = 3600, 86400
 TWO_DAYS = record(1, start_time=at(0), end_time=at(2 * DAY), core_seconds=2.0 * DAY, gpu_seconds=0.0)  # of one core
@@ -115,3 +118,18 @@ def test_allocations_show_what_is_used_and_left_and_when_it_runs_out(report, tim
 def test_unclear_settings_are_refused(report, reports, cause):
     outcome = report([], **reports)
     assert (outcome.status, cause in outcome.err) == (2, True), outcome.err
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ([], {"uni:tes:w": 24 * 1 + 24 * 10}),
+        ([{"when": {"kind": "pilot"}, "core_hour": 0}], {"uni:tes:w": 264}),
+        ([{"when": {"site": "uni"}, "core_hour": 2}], {"uni:tes:w": 96}),
+        ([{"when": {"project": "astro"}, "core_hour": 2}], {}),
+    ],
+)
+def test_a_running_workflow_s_cost_is_estimated_only_if_its_rate_is_certain(more, expected):
+    workflow = Tes().poll(0, task("RUNNING", log(0), cores=1)).workflows["uni:tes:w"]
+    settings = ReportSettings(rates=[{"core_hour": 1}, {"since": day(2), "core_hour": 10}, *more])
+    assert estimates(duckdb.connect(), [carried_to(workflow, at(2 * DAY))], settings) == pytest.approx(expected)

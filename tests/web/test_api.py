@@ -62,6 +62,7 @@ def test_users_text_stays_text_in_a_download(centre):
         ("usage?limit=0", 422, "limit"),
         ("usage?by=day&from=0001-01-01&to=9999-12-31&tz=Asia/Tokyo&site=%00", 200, '"rows":[]'),
         ("records?after=x", 422, "after"),
+        ("health?site=nope", 404, "no source"),
         ("record?id=nothing", 404, "no such record"),
         ("tasks?id=nothing", 404, "no such workflow"),
     ],
@@ -150,7 +151,7 @@ def test_a_site_s_token_sees_that_site_alone(centre, guarded):
         ("river", 10)
     ]
     assert [row["name"] for row in seen("allocations").json()["rows"]] == ["River's own"]
-    assert (seen("usage?site=uni").json()["rows"], seen("health?site=uni").json()["sources"]) == ([], [])
+    assert (seen("usage?site=uni").json()["rows"], seen("health?site=uni").status_code) == ([], 404)
     assert [guarded(f"record?id={UNI_JOB}", TOKENS[who]).status_code for who in (None, "river")] == [200, 404]
 
 

@@ -103,7 +103,9 @@ def test_the_researcher_watches_a_run_to_its_end_and_sees_its_cost(visit, centre
     page = visit("workflows?q=run-7")
     expect(page.get_by_text("No workflow matches.")).to_be_visible()
     poll(1, ("a", "RUNNING", log(start)), ("b", "QUEUED"))
-    expect(row(page, "workflows", "run-7")).to_contain_text(cells("Running", "0 of 2", "4.00"), timeout=25_000)
+    expect(row(page, "workflows", "run-7")).to_contain_text(
+        cells("Running", "0 of 2", "4.00", "≈ 2.00 EUR"), timeout=25_000
+    )
     row(page, "workflows", "run-7").get_by_role("link").click()
     expect(page.locator("#timeline tbody tr")).to_have_text([cells("a", "Running"), cells("b", "Waiting")])
 
@@ -171,6 +173,15 @@ def test_the_keyboard_alone_reads_the_chart_and_opens_a_day(visit):
     expect(page.locator("#records tbody tr")).to_have_text([cells("survey", "384.0", "50%")])
 
 
+def test_a_day_that_is_typed_counts_only_once_it_is_whole(visit):
+    page = visit("usage?from=2026-01-02&to=2026-02-01", locale="en-US")
+    page.get_by_label("Last day").focus()
+    page.keyboard.type("01042026\n")
+    expect(figure(page, "Core-hours")).to_have_text("288.0")
+    page.go_back()
+    expect(page).to_have_url(re.compile("from=2026-01-02&to=2026-02-01$"))
+
+
 def test_a_phone_in_the_dark_has_no_page_wider_than_itself(visit):
     page = visit(JANUARY, color_scheme="dark")
     page.set_viewport_size({"width": 360, "height": 740})
@@ -182,6 +193,9 @@ def test_a_phone_in_the_dark_has_no_page_wider_than_itself(visit):
         page.goto(path)
         expect(page.locator("main .card:not(.trouble)").first).to_be_visible()
         assert (page.evaluate("document.documentElement.scrollWidth"), brightness() < 40) == (360, True), path
+        assert page.evaluate("[...document.querySelectorAll('.scroll')].every(e => e.scrollWidth <= e.clientWidth)"), (
+            path
+        )
     page.get_by_role("button", name="light and dark").click()
     page.reload()
     assert brightness() > 220
@@ -203,6 +217,10 @@ def test_signing_in_with_a_site_s_token(visit, centre):
 def test_a_mistake_is_explained_and_a_lost_server_shows_no_old_figures(visit):
     page = visit("usage?from=soon")
     expect(page.get_by_role("alert")).to_contain_text("from: give a day such as")
+    page.goto("usage?sit=uni")
+    expect(page.get_by_role("alert")).to_contain_text("sit: no such parameter")
+    page.goto("health?site=SITE_A")
+    expect(page.get_by_role("alert")).to_contain_text("its usage is reported by grid/pool")
     page.goto(JANUARY)
     expect(figure(page, "Core-hours")).to_have_text("482.0")
     page.route("**/api/**", lambda route: route.abort())

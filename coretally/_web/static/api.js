@@ -1,5 +1,7 @@
 // Requests to the API, and the page's own address.
 
+const PATIENCE = 20000; // milliseconds
+
 export class Refusal extends Error {
   constructor(status, detail) {
     super(detail);
@@ -21,7 +23,7 @@ export const route = (path, values) => address(`api/v1/${path}`, values);
 export async function ask(path, values, options) {
   let answer;
   try {
-    answer = await fetch(route(path, values), options);
+    answer = await fetch(route(path, values), { signal: AbortSignal.timeout(PATIENCE), ...options });
   } catch {
     throw new Refusal(0, "The dashboard's server gives no answer. Is coretally running?");
   }
@@ -40,6 +42,13 @@ export function given() {
 }
 
 export const one = (name) => new URLSearchParams(location.search).get(name);
+
+/** The first of those that are allowed is the default. */
+export function oneOf(name, allowed) {
+  if (one(name) && !allowed.includes(one(name))) throw new Refusal(422, `${name}: choose from ${allowed.join(", ")}`);
+  return one(name) || allowed[0];
+}
+
 export const pageName = () => location.pathname.split("/").pop() || "usage";
 
 /** This page's address with some values changed. Any change goes back to the first page of rows. */

@@ -1,6 +1,6 @@
 // Show the page that the address names, and load it again whenever the server says that its subjects have changed.
 
-import { ask, go, pageName, route } from "./api.js";
+import { Refusal, ask, given, go, pageName, route } from "./api.js";
 import { hideTip } from "./chart.js";
 import { h, render } from "./dom.js";
 import { sentence, settings } from "./format.js";
@@ -11,11 +11,13 @@ import { usage } from "./usage.js";
 import { workflow, workflows } from "./workflows.js";
 
 const PAGES = { usage, records, record, workflows, workflow, health };
-const [SHORTEST_GAP, RETRY, LONGEST_GAP] = [700, 2000, 30000]; // milliseconds between loads
+const [SHORTEST_GAP, RETRY, LONGEST_GAP] = [700, 2000, 15000]; // milliseconds between loads
+const LONGEST_SILENCE = 12000; // the server speaks every five seconds
 const main = document.getElementById("main");
 
 let visit = null; // the address that is being shown
 let stream = null;
+let silence = null;
 
 function navigate() {
   const before = visit;
@@ -38,6 +40,8 @@ async function load(mine) {
   try {
     Object.assign(settings, await ask("about"));
     if (mine !== visit) return;
+    const unknown = Object.keys(given()).find((name) => !mine.page.takes.includes(name));
+    if (unknown) throw new Refusal(422, `${unknown}: no such parameter`); // a misspelt filter must not show everything
     const data = await mine.page.load();
     mine.draw = () => mine.page.view(data);
   } catch (error) {
@@ -82,15 +86,25 @@ function subscribe() {
   if (stream?.readyState === EventSource.CLOSED) unsubscribe();
   if (stream || document.hidden || !visit.page.subjects.length) return;
   stream = new EventSource(route("changes", { of: visit.page.subjects }));
-  stream.onopen = () => sayLive("Live", "good");
-  stream.onmessage = () => loadAfter(0);
-  stream.onerror = () => {
-    sayLive("Reconnecting", "bad");
-    loadAfter(0);
-  };
+  stream.onopen = heard;
+  stream.addEventListener("alive", heard);
+  stream.onmessage = () => (heard(), loadAfter(0));
+  stream.onerror = lost;
+}
+
+function heard() {
+  sayLive("Live", "good");
+  clearTimeout(silence);
+  silence = setTimeout(() => (unsubscribe(), lost()), LONGEST_SILENCE);
+}
+
+function lost() {
+  sayLive("Reconnecting", "bad");
+  loadAfter(0);
 }
 
 function unsubscribe() {
+  clearTimeout(silence);
   stream?.close();
   stream = null;
   sayLive("");

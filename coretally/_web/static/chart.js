@@ -40,8 +40,10 @@ export function chart({ title, periods, series, lines, exact, brief, linkOf }) {
     picked = Math.max(0, Math.min(periods.length - 1, place));
     const [tip, box] = [document.getElementById("tip"), svg.getBoundingClientRect()];
     const shown = series.filter(({ values }) => (lines ? values[picked] !== null : values[picked]));
+    const billed = shown.filter(({ colour }) => colour !== "accrued");
     render(tip, h("strong", periodName(periods[picked])),
       shown.map(({ name, colour, values }) => h("div", h(`span.swatch.${colour}`), h("bdi", name), h("b", exact(values[picked])))),
+      !lines && billed.length > 1 && h("div.sum", "Total", h("b", exact(billed.reduce((sum, { values }) => sum + values[picked], 0)))),
       shown.length === 0 && h("div.muted", lines ? "Unknown" : "None"));
     tip.hidden = false;
     const [left, right] = [x(picked), x(picked + 1)].map((at) => box.left + (at * box.width) / width);

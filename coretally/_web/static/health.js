@@ -2,7 +2,7 @@
 
 import { address, ask, attempt, changed, go, one } from "./api.js";
 import { h } from "./dom.js";
-import { ago, count, duration, inHours, plural, sentence, time } from "./format.js";
+import { ago, count, duration, inHours, plural, sentence, settings, time } from "./format.js";
 import { badge, card, empty, heading, label, offsetIn, pager, table } from "./parts.js";
 
 const [SOURCES, ROWS, PROBLEMS] = [50, 10, 8];
@@ -11,7 +11,7 @@ const STAGES = {
   "sink-registry": "Registry copy",
 };
 
-export const health = { title: "Health", subjects: ["health", "corrections"], load, view };
+export const health = { title: "Health", takes: ["site", "q", "offset", "rejects", "corrections"], subjects: ["health", "corrections"], load, view };
 
 async function load() {
   const site = one("site");
@@ -26,13 +26,13 @@ async function load() {
 function view({ state, as_of: now, reporting, problems, sources, stages, rejects, corrections }) {
   const site = one("site");
   return [
-    heading(site ? ["Health of ", label(site)] : "Health", `As of ${time(now)}`, site && h("a.button", { href: "health" }, "All sites")),
+    heading(site ? ["Health of ", label(site)] : "Health", `As of ${time(now)}, ${settings.tz}`, site && h("a.button", { href: "health" }, "All sites")),
     verdict(state, problems, reporting),
     sourcesCard(sources, now),
     stages.length > 0 && card("stages", "Pipeline", h("span.muted", "How long the oldest unread message has waited"),
       h("ul.stages", stages.map(({ stage, state: its, lag_seconds: seconds, lag_offsets: offsets }) =>
         h("li", h("span.name", STAGES[stage], badge(its)), h("span.value", duration(seconds)),
-          h("span.muted", offsets ? `about ${plural(offsets, "message")} behind` : "nothing waits"))))),
+          h("span.muted", `${stage}: `, offsets ? `about ${plural(offsets, "message")} behind` : "nothing waits"))))),
     card("rejects", "Rows set aside", h("span.muted", "The latest of each kind"),
       rejects.rows.length === 0 ? empty("No row has been set aside.") : table("Rejects", [
         ["Source", (row) => (row.site ? `${row.site}/${row.source}` : `${row.stage} sink`), "tight"],
@@ -75,8 +75,8 @@ function sourcesCard(all, now) {
     h("input.search", { type: "search", value: one("q") ?? "", placeholder: "Site or source", "aria-label": "Find a source",
       oninput: ({ target }) => go(changed({ q: target.value || null }), { replace: true }) }),
     found.length === 0
-      ? all.length || one("site")
-        ? empty("No source matches.", "A source appears when its site is added, or at its first poll.")
+      ? all.length || settings.site
+        ? empty("No source matches.", "A source appears when its site is added, or at its first poll. A site that only hosts pilots has none: their pool reports for it.")
         : empty("No source has reported yet.", "Add a section such as [slurm.CLUSTER] to coretally.toml, or run coretally import.")
       : table("Sources", [
           ["Source", (row) => [h("a", { href: address("health", { site: row.site }) }, row.site), h("span.muted", `/${row.source}`)], "tight"],

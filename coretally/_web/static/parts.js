@@ -44,11 +44,13 @@ export const choices = (name, options) =>
 /** A column is a title, a function from a row to its cell, and classes: number, wide, or minor for not on a phone. */
 export function table(name, columns, rows) {
   const classed = (tag, classes) => [tag, ...(classes?.split(" ") ?? [])].join(".");
+  const shown = columns.filter(Boolean);
+  const titled = (title) => ({ "data-title": typeof title === "string" ? title : null }); // for a phone, which stacks the cells
   return h("div.scroll", { tabindex: 0, role: "group", "aria-label": name },
     h("table",
-      h("thead", h("tr", columns.filter(Boolean).map(([title, , kind]) => h(classed("th", kind), { scope: "col" }, title)))),
+      h("thead", h("tr", shown.map(([title, , kind]) => h(classed("th", kind), { scope: "col" }, title)))),
       h("tbody", rows.map((row, place) =>
-        h("tr", columns.filter(Boolean).map(([, cell, kind]) => h(classed("td", kind), cell(row, place))))))));
+        h("tr", shown.map(([title, cell, kind]) => h(classed("td", kind), titled(title), cell(row, place))))))));
 }
 
 export const offsetIn = (name = "offset") => Math.max(0, parseInt(one(name)) || 0);

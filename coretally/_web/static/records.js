@@ -4,7 +4,7 @@ import { address, ask, changed, go, one, route } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, hours, inHours, percent, sentence, settings, time } from "./format.js";
 import { badge, card, download, empty, facts, heading, label, note, table, tile } from "./parts.js";
-import { carried, periodText, selection, toolbar } from "./selection.js";
+import { SELECTING, carried, periodText, selection, toolbar } from "./selection.js";
 
 const chosen = () => ({ ...selection(), job_id: one("job_id") || null });
 const cpu = (text, basis) =>
@@ -12,6 +12,7 @@ const cpu = (text, basis) =>
 
 export const records = {
   title: "Records",
+  takes: [...SELECTING, "job_id", "after"],
   under: "usage",
   subjects: [], // rows that moved would be hard to click
   load: () => ask("records", { ...chosen(), after: one("after"), limit: 50 }),
@@ -44,6 +45,7 @@ export const records = {
 
 export const record = {
   title: "Record",
+  takes: ["id"],
   under: "usage",
   subjects: [],
   load: () => ask("record", { id: one("id") }),

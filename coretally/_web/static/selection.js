@@ -9,6 +9,7 @@ export const LABELS = {
   site: "Site", vo: "VO", project: "Project", user: "User", queue: "Queue", source: "Source", kind: "Kind",
   group: "Group", reporter: "Reporter", state: "State", name: "Name", workflow_id: "Workflow",
 };
+export const SELECTING = [...Object.keys(LABELS), "from", "to", "last"];
 const OFFERED = Object.keys(LABELS).slice(0, 7);
 const SPANS = [[7, "7 days"], [30, "30 days"], [90, "90 days"], [365, "Year"]];
 
@@ -33,30 +34,40 @@ export const selection = () => ({ ...filters(), from: period().from, to: period(
 export const carried = () => ({ ...filters(), from: one("from"), to: one("to"), last: one("last") });
 
 export const periodText = ({ from, to } = period()) =>
-  `${periodName(from)} to ${periodName(addDays(to, -1))}, ${settings.tz}`;
+  `${[...new Set([from, addDays(to, -1)])].map((day) => periodName(day)).join(" to ")}, ${settings.tz}`;
 
 export function toolbar() {
   const { from, to, last } = period();
-  const day = (name, value, values) =>
-    h("input", { type: "date", "aria-label": name, value, required: true, min: "1971-01-01", max: "2199-12-31",
-      onchange: ({ target }) => {
-        const wanted = target.validity.valid && values(target.value);
-        if (wanted) go(changed({ last: null, ...wanted }));
-      } });
   const chips = Object.entries(filters()).flatMap(([name, values]) => values.map((value) =>
     h("a.chip", { href: changed({ [name]: values.filter((other) => other !== value) }), title: "Remove this filter" },
       h("span.muted", LABELS[name]), label(value), h("span", { role: "img", "aria-label": "remove" }, "×"))));
   return h("div.toolbar", { id: "toolbar" },
     choices("Period", SPANS.map(([days, text]) => [text, changed({ last: days, from: null, to: null, step: null }), days === last])),
     h("span.dates",
-      day("First day", from, (first) => ({ from: first, to: first < to ? to : addDays(first, 1) })), h("span.muted", "to"),
-      day("Last day", addDays(to, -1), (final) => ({ from: final < from ? final : from, to: addDays(final, 1) }))),
+      dayInput("First day", from, (first) => ({ from: first, to: first < to ? to : addDays(first, 1) })), h("span.muted", "to"),
+      dayInput("Last day", addDays(to, -1), (final) => ({ from: final < from ? final : from, to: addDays(final, 1) }))),
     h("form.filter", { onsubmit: addFilter },
       h("select", { name: "field", "aria-label": "Field to filter by" }, OFFERED.map((name) => h("option", { value: name }, LABELS[name]))),
       h("input", { name: "text", list: "values", "aria-label": "Value to filter by", placeholder: "is…", required: true,
         autocomplete: "off", onfocus: suggest }),
       h("datalist", { id: "values" }), h("button.button", "Filter")),
     chips.length > 0 && h("div.chips", chips));
+}
+
+/** A day that is picked counts at once. One that is typed is some other day after each key, and waits for the end. */
+function dayInput(name, value, periodWith) {
+  function apply({ target }) {
+    target.isTyped = false;
+    if (!target.validity.valid) target.value = value;
+    else if (target.value !== value) go(changed({ last: null, ...periodWith(target.value) }));
+  }
+  return h("input", {
+    type: "date", "aria-label": name, value, required: true, min: "1971-01-01", max: "2199-12-31",
+    onkeydown: (event) => (event.key === "Enter" ? apply(event) : (event.target.isTyped = true)),
+    onpointerdown: ({ target }) => void (target.isTyped = false),
+    onchange: (event) => void (event.target.isTyped || apply(event)),
+    onblur: (event) => void (event.target.isTyped && apply(event)),
+  });
 }
 
 function addFilter(event) {

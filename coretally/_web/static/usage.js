@@ -1,12 +1,12 @@
 // Who used what?
 
-import { address, ask, attempt, changed, one, route } from "./api.js";
+import { address, ask, attempt, changed, one, oneOf, route } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { count, hours, money, percent, periodName, plural, settings } from "./format.js";
 import { badge, bar, card, choices, download, empty, heading, label, note, offsetIn, pager, table, tile } from "./parts.js";
-import { LABELS, carried, filters, period, periodText, selection, toolbar } from "./selection.js";
+import { LABELS, SELECTING, carried, filters, period, periodText, selection, toolbar } from "./selection.js";
 
 const MEASURES = {
   core_hours: ["Core-hours", hours],
@@ -22,12 +22,12 @@ const [COLOURS, ROWS, ALLOCATIONS] = [7, 25, 10];
 const has = (measure) => settings.totals.includes(measure);
 const inText = (name) => (name === "vo" ? "VO" : LABELS[name].toLowerCase());
 
-export const usage = { title: "Usage", subjects: ["usage", "accrued"], load, view };
+export const usage = { title: "Usage", takes: [...SELECTING, "by", "show", "step", "offset", "allocations"], subjects: ["usage", "accrued"], load, view };
 
 async function load() {
   const chosen = selection();
-  const by = Object.hasOwn(LABELS, one("by")) ? one("by") : "site";
-  const measure = Object.hasOwn(MEASURES, one("show")) && has(one("show")) ? one("show") : "core_hours";
+  const by = oneOf("by", Object.keys(LABELS));
+  const measure = oneOf("show", Object.keys(MEASURES).filter(has));
   const days = format.daysBetween(chosen.from, chosen.to);
   const step = days > 366 || (one("step") ?? (days > 92 ? "month" : "day")) === "month" ? "month" : "day";
   const ranked = { ...chosen, by, sort: measure === "cpu_efficiency" ? "core_hours" : measure };
@@ -66,16 +66,14 @@ function view(data) {
 }
 
 function notes({ total, health, accrued }) {
-  const flagged = (health.sources ?? []).filter((source) => source.flagged).map(({ site, source }) => `${site}/${source}`);
-  const isOld = health.as_of && format.secondsBetween(total.as_of, health.as_of) > 30;
+  const flagged = (health.sources ?? []).filter((source) => source.flagged && (filters().reporter ?? [source.site]).includes(source.site)).map(({ site, source }) => `${site}/${source}`);
   const names = flagged.slice(0, 3).join(", ") + (flagged.length > 3 ? ` and ${flagged.length - 3} more` : "");
   const more = h("a", { href: "health" }, "See Health");
   return [
     flagged.length > 0 && note("warn", `Recent totals may be short: no reports from ${names}. `, more),
     !health.current && note("warn", "Totals may not be current: the pipeline is behind, paused or out of reach. ", more),
-    isOld && note("warn", `These figures are as of ${format.time(total.as_of)}, when the store could last be read.`),
     total.unmetered_runs > 0 && note("plain", `Runs of unknown size or length, which add no hours: ${count(total.unmetered_runs)}.`),
-    accrued.error && note("plain", `What running pilots have accrued is not known: ${accrued.error.message}`),
+    accrued.error && health.current && note("plain", `What running pilots have accrued is not known: ${accrued.error.message}`),
   ];
 }
 
@@ -138,7 +136,8 @@ function seriesOf({ by, measure, step, top, whole, leaders, parts, accruing }, p
 function overTime(data) {
   const { by, measure, step, whole } = data;
   const [[name, exact], periods, { from, to }] = [MEASURES[measure], periodsOf(step, whole.rows), period()];
-  const [title, lines] = [`${name} for each ${step}, by ${inText(by)}`, measure === "cpu_efficiency"];
+  const lines = measure === "cpu_efficiency";
+  const title = `${name} for each ${step}, by ${inText(by)}${lines && data.top.rows.length > COLOURS ? `: the ${COLOURS} largest` : ""}`;
   const firstDay = (each) => (step === "day" ? each : `${each}-01`);
   const linkOf = (each) => address("records", {
     ...filters(), from: [firstDay(each), from].sort()[1], to: [firstDay(format.following(each)), to].sort()[0],
@@ -152,7 +151,7 @@ function overTime(data) {
 }
 
 function breakdown({ by, measure, groups, leaders, total }) {
-  const figure = (name) => (name === measure ? "number" : "number minor");
+  const figure = (name) => (name === measure || name === "cost" ? "number" : "number minor");
   const only = (row) => ({ [by]: row[by] ?? "" });
   const deeper = ["project", "user", "queue", "site"].find((name) => name !== by && !filters()[name]) ?? by;
   const swatch = (place) => h(`span.swatch.${place < 0 ? "others" : `c${place}`}`);
@@ -185,9 +184,9 @@ function balances(page) {
   return card("allocations", "Allocations", h("span.muted", "Each over its own period, at the pace of the last 30 days"),
     table("Allocations", [
       ["Name", (row) => label(row.name), "name"],
-      ["Of", (row) => MEASURES[row.unit][0], "minor"],
+      ["Of", (row) => MEASURES[row.unit][0]],
       ["Granted", (row) => amount(row, row.amount), "number minor"],
-      ["Used", (row) => [amount(row, row.used), row.uncounted_hours > 0 && h("abbr", { title: `${hours(row.uncounted_hours)} hours have no rate or benchmark` }, "+")], "number minor"],
+      ["Used", (row) => [amount(row, row.used), row.uncounted_hours > 0 && h("abbr", { title: `${hours(row.uncounted_hours)} hours have no rate or benchmark` }, "+")], "number"],
       ["Share", (row) => [bar([[row.remaining > 0 ? "busy" : "bad", row.used / row.amount]], "used"), h("span.after", percent(row.amount ? row.used / row.amount : null))], "minor tight"],
       ["Remaining", (row) => amount(row, row.remaining), "number"],
       ["Outlook", outlook],

@@ -13,10 +13,16 @@ const status = (w) => badge(w.status, sentence(w.status) + (ENDED.includes(w.sta
 const progress = (w) => bar([[toneOf(w.status), w.progress]], `${percent(w.progress)} done`);
 const held = (w, seconds) => [inHours(seconds), seconds !== null && w.unmetered > 0 && h("abbr", { title: `The cost of ${plural(w.unmetered, "task")} is unknown` }, "+")];
 const charge = (billed) => [money(billed?.cost), billed?.cost !== null && billed?.unpriced_hours > 0 && h("abbr", { title: `${hours(billed.unpriced_hours)} hours have no rate` }, "+")];
+const isSettled = ({ workflow: w, billed }) => w.ended && (billed?.cost ?? null) !== null;
+const cost = (row) =>
+  isSettled(row) ? charge(row.billed)
+    : row.estimated_cost !== null ? h("abbr", { title: "An estimate, from all its hours so far" }, `≈ ${money(row.estimated_cost)}`)
+    : [money(row.billed?.cost), row.billed?.cost > 0 && h("abbr", { title: "Only the tasks that have ended" }, "+")];
 const isPriced = () => settings.totals.includes("cost");
 
 export const workflows = {
   title: "Workflows",
+  takes: ["q", "ended", "offset"],
   subjects: ["workflows"],
   load: () => ask("workflows", { q: one("q"), ended: one("ended"), limit: ROWS, offset: offsetIn() }),
   view: (page) => [
@@ -27,7 +33,7 @@ export const workflows = {
         oninput: ({ target }) => go(changed({ q: target.value || null }), { replace: true }) })),
     h("section.card", { id: "workflows" },
       page.rows.length === 0
-        ? one("q") || one("ended")
+        ? one("q") || one("ended") || offsetIn()
           ? empty("No workflow matches.", "A run appears once its source has been polled.")
           : empty("No workflow yet.", "Slurm arrays, Cromwell runs, DIGITS jobs and taskflows appear by themselves. Other TES tasks need a rule in [[rules.workflows]].")
         : table("Workflows", [
@@ -39,7 +45,7 @@ export const workflows = {
             ["Span", ({ workflow: w }) => duration(w.span_seconds), "number minor"],
             ["Core-hours", ({ workflow: w }) => held(w, w.core_seconds), "number"],
             ["GPU-hours", ({ workflow: w }) => held(w, w.gpu_seconds), "number minor"],
-            isPriced() && ["Billed so far", ({ billed }) => charge(billed), "number"],
+            isPriced() && ["Cost", cost, "number"],
           ], page.rows),
       pager(page, ROWS)),
   ],
@@ -47,6 +53,7 @@ export const workflows = {
 
 export const workflow = {
   title: "Workflow",
+  takes: ["id", "offset"],
   under: "workflows",
   subjects: ["workflows", "tasks", "usage"],
   async load() {
@@ -54,7 +61,8 @@ export const workflow = {
     const [found, tasks] = await Promise.all([ask("workflow", { id }), attempt("tasks", { id, limit: TASKS, offset: offsetIn() })]);
     return { ...found, tasks };
   },
-  view({ workflow: w, billed, tasks }) {
+  view({ tasks, ...row }) {
+    const { workflow: w, billed } = row;
     const states = [...Object.entries(w.counts), ["retried", w.retried]].filter(([, number]) => number);
     const lost = (part, whole) => (part ? `${percent(part / whole)} lost to failed attempts` : whole !== null && !w.ended && "with what is running");
     const first = (w.submit_time ?? w.start_time)?.slice(0, 10);
@@ -69,8 +77,9 @@ export const workflow = {
         tile("Progress", percent(w.progress), [progress(w), states.map(([state, number]) => `${count(number)} ${state}`).join(", ")]),
         tile("Core-hours", held(w, w.core_seconds), lost(w.lost_core_seconds, w.core_seconds)),
         tile("GPU-hours", held(w, w.gpu_seconds), lost(w.lost_gpu_seconds, w.gpu_seconds)),
-        isPriced() && tile("Billed so far", charge(billed), !billed ? "not known at present" : billed.cost === null ? "no record of it has been priced" : "for tasks that have ended"),
-        tile("Span", duration(w.span_seconds), w.queue_seconds !== null && `tasks queued for ${duration(w.queue_seconds)} in all`)),
+        isPriced() && tile("Cost", cost(row), !billed ? "what is billed is not known at present" : isSettled(row) ? "billed"
+          : billed.cost === null ? "none of it is billed under this id yet" : `${money(billed.cost)} billed so far`),
+        tile("Span", duration(w.span_seconds), w.queue_seconds !== null && `its tasks' waits add up to ${duration(w.queue_seconds)}`)),
       card("timeline", "Tasks", h("span.muted", w.ended ? `Ended ${time(w.end_time)}, ${settings.tz}` : `As of ${time(w.as_of)}, ${settings.tz}`),
         tasks.error ? empty("The tasks cannot be shown yet.", tasks.error.message)
           : tasks.rows.length ? [timeline(w, tasks.rows), pager(tasks, TASKS)] : empty("No task has been seen yet.")),
