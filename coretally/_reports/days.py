@@ -47,6 +47,16 @@ def is_midnight(epoch: int, zone: tzinfo) -> bool:
     return start_of(day_of(epoch, zone), zone) == epoch
 
 
+def whole_months(start: int, end: int, zone: tzinfo) -> tuple[int, int]:
+    """The part of a period that is made of whole months. It is empty if there are none."""
+
+    def month_of(epoch: int, later: int = 0) -> int:
+        return start_of((day_of(epoch, zone).replace(day=1) + timedelta(31 * later)).replace(day=1), zone)
+
+    first, last = month_of(start - 1, 1) if start else 0, end if end == FOREVER else month_of(end)
+    return (first, last) if first < last else (start, start)
+
+
 def spans(start: int, end: int, zone: tzinfo, cuts: list[int]) -> Iterator[Span]:
     """They cover `start` to `end`, and none reaches across one of the `cuts`."""
     day, lo = day_of(start, zone), start

@@ -1,4 +1,4 @@
-"""A narrow copy of the store with sums for each day, which the dashboard can query while the sink has the store.
+"""A narrow copy of the store with sums by day and month, which the dashboard can query while the sink has the store.
 
 It is only an index. It starts again if the store's rows are not those that it has read, or if it is of another
 release of DuckDB, another format or another zone.
@@ -15,13 +15,14 @@ from typing import NamedTuple
 import duckdb
 import polars
 
+from coretally._config.reports import ReportSettings
 from coretally._errors import SetupError
 from coretally._reports import pieces
 from coretally._reports.days import FOREVER, day_of, start_of
 from coretally._reports.pieces import ACCOUNT, AGAIN, LABELS, quoted
+from coretally._reports.prices import Prices, era_sql
 from coretally._reports.sql import Statement
 from coretally._reports.totals import Books
-from coretally._zones import zone_named
 from coretally.sinks._store import database
 from coretally.sinks._store.frames import Frame
 
@@ -47,9 +48,10 @@ class Reached(NamedTuple):
 class Index:
     """One thread calls `read_on`. Any number may read, each through its own `books`."""
 
-    def __init__(self, path: Path, store: Path, tz: str) -> None:
-        self._path, self._store, self.zone = path, store, zone_named(tz)
-        self.db = _open(path, json.dumps([FORMAT, duckdb.__version__, tz]))
+    def __init__(self, path: Path, store: Path, settings: ReportSettings) -> None:
+        self._path, self._store, self._settings, self.zone = path, store, settings, settings.zone
+        self._cuts = Prices(settings).cuts
+        self.db = _open(path, json.dumps([FORMAT, duckdb.__version__, settings.tz]))
         self._writer, self._writing = self.db.cursor(), threading.Lock()
         self._writer.execute(f"""
             CREATE TEMP TABLE given ({database.COLUMNS_SQL});
@@ -60,6 +62,7 @@ class Index:
         """)
         statement = Statement(self._writer)
         statement.run(f"CREATE TABLE IF NOT EXISTS days AS {self._days_sql(statement, _RUNS, 0, 0)}")
+        statement.run(f"CREATE OR REPLACE TABLE months AS {self._months_sql('true')}")  # the rates may have changed
 
     def close(self, *, discard: bool = False) -> None:
         with contextlib.suppress(*[duckdb.Error] * discard):
@@ -75,7 +78,7 @@ class Index:
             if accrued:
                 yield Books(db, "(SELECT * FROM accrued WHERE NOT billed_elsewhere)", "accrued")
             else:
-                yield Books(db, _RUNS, "records", ("days", self.zone))
+                yield Books(db, _RUNS, "records", self._settings)
 
     def reached(self, books: Books | None = None) -> Reached:
         """As those books have it, or else for the thread that writes."""
@@ -99,7 +102,7 @@ class Index:
             db.register("frame", Frame(new))
             db.execute("CREATE TEMP TABLE fresh AS FROM frame")
             if anew:
-                db.execute("TRUNCATE records; TRUNCATE days")
+                db.execute("TRUNCATE records; TRUNCATE days; TRUNCATE months")
             self._add(db)
             update = "UPDATE reached SET rows = ?, total = ?, place = ?, witness = ?"
             db.execute(update, [rows + len(new), total, until, witness])
@@ -147,21 +150,37 @@ class Index:
             INSERT INTO days FROM merged ORDER BY day;
         """)
         periods = "SELECT min(began), max(ended) FROM lost WHERE ended IS NOT NULL GROUP BY ended // 86400 ORDER BY 1"
-        for start, end in self._stretches(db.execute(periods).fetchall()):
+        for start, end in (stretches := self._stretches(db.execute(periods).fetchall(), months=False)):
             db.execute(f"DELETE FROM days WHERE lo >= {start} AND lo < {end}")
             statement.run(f"INSERT INTO days {self._days_sql(statement, _RUNS, start, end)} ORDER BY day")
+        changed = [*stretches, *db.execute("SELECT min(lo), max(lo) + 1 FROM sums GROUP BY day ORDER BY 1").fetchall()]
+        for start, end in self._stretches([(start, end - 1) for start, end in sorted(changed)], months=True):
+            period = f"lo >= {start} AND lo < {end}"
+            db.execute(f"DELETE FROM months WHERE {period}; INSERT INTO months {self._months_sql(period)}")
 
-    def _stretches(self, periods: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Whole days that cover the periods, which are in the order of their starts."""
+    def _stretches(self, periods: list[tuple[int, int]], *, months: bool) -> list[tuple[int, int]]:
+        """Whole days or months that cover the periods, which are in the order of their starts."""
         merged: list[tuple[int, int]] = []
         for first, last in periods:
-            start = start_of(day_of(first, self.zone), self.zone)
-            end = start_of(day_of(last, self.zone) + timedelta(1), self.zone)
+            days = [day_of(first, self.zone), day_of(last, self.zone) + timedelta(1)]
+            if months:
+                days = [
+                    days[0].replace(day=1),
+                    ((days[1] - timedelta(1)).replace(day=1) + timedelta(31)).replace(day=1),
+                ]
+            start, end = (start_of(day, self.zone) for day in days)
             if merged and start <= merged[-1][1]:
                 start, before = merged.pop()
                 end = max(end, before)
             merged.append((start, end))
         return merged
+
+    def _months_sql(self, period: str) -> str:
+        """Rows like those of `days`, for each month, or each part of it that has its own rates."""
+        return f"""
+            SELECT {quoted(ACCOUNT)} min(day) AS day, min(lo) AS lo, {AGAIN} FROM days WHERE {period}
+            GROUP BY {quoted(ACCOUNT)} date_trunc('month', day), {era_sql(self._cuts)} ORDER BY day
+        """
 
     def _days_sql(self, statement: Statement, runs: str, start: int, end: int) -> str:
         """`lo` is some moment of the day."""

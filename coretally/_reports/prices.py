@@ -31,11 +31,6 @@ class Prices:
                 "unscored_core_hours": "coalesce(fsum(core) FILTER (hepscore_per_core IS NULL), 0) / 3600",
             }
 
-    @property
-    def era_sql(self) -> str:
-        """Of a piece that starts at `lo`."""
-        return " + ".join(["0", *(f"(lo >= {cut:d})::INT" for cut in self.cuts)])
-
     def priced_sql(self, statement: Statement, sums: str) -> str:
         """`sums` has the `labels` and `era`. Patterns are tried once for each combination of those."""
         keys = [f'"{name}"' for name in (*self.labels, "era")]
@@ -63,6 +58,11 @@ class Prices:
         first = self._days.index(term.since) + 1 if term.since else 0
         last = self._days.index(term.until) if term.until else len(self._days)
         return f"era BETWEEN {first} AND {last} AND {matches_sql(statement, term)}"
+
+
+def era_sql(cuts: Sequence[int]) -> str:
+    """Of a piece that starts at `lo`."""
+    return " + ".join(["0::INT", *(f"(lo >= {cut:d})::INT" for cut in cuts)])
 
 
 def matches_sql(statement: Statement, term: Term) -> str:

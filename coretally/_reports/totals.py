@@ -11,9 +11,9 @@ import duckdb
 
 from coretally._config.reports import ReportSettings
 from coretally._reports import pieces
-from coretally._reports.days import FOREVER, is_midnight
+from coretally._reports.days import FOREVER, is_midnight, whole_months
 from coretally._reports.pieces import ACCOUNT, PERIODS, key_sql, quoted
-from coretally._reports.prices import Prices
+from coretally._reports.prices import Prices, era_sql
 from coretally._reports.sql import Statement
 from coretally.sinks._store import database
 
@@ -37,7 +37,7 @@ class Books:
     db: duckdb.DuckDBPyConnection
     runs: str
     superset: str  # of the runs, whose extent is quick to find
-    daily: tuple[str, tzinfo] | None = None  # the runs' sums for each account and day, and the zone of those days
+    summed: ReportSettings | None = None  # for whose zone and rates the tables `days` and `months` have the runs' sums
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,12 +82,16 @@ def totals_sql(statement: Statement, books: Books, query: Query, settings: Repor
     prices = Prices(settings)
     labels = [name for name in dict.fromkeys([*query.by, *prices.labels]) if name not in PERIODS]
     dated = any(name in PERIODS for name in query.by)
-    keys = quoted(labels) + "day, " * dated + f"{prices.era_sql} AS era, " * bool(prices.totals)
+    keys = quoted(labels) + "day, " * dated + f"{era_sql(prices.cuts)} AS era, " * bool(prices.totals)
     chosen = statement.among(query.filters, query.viewer)
     runs = f"(SELECT * FROM {books.runs} WHERE {chosen})"
-    if books.daily and _fits(query, books.daily[1], dated):
-        period = f"lo >= {query.start:d} AND lo < {query.end:d}"
-        sums = f"(SELECT {keys} {pieces.AGAIN} FROM {books.daily[0]} WHERE {period} AND {chosen} GROUP BY ALL)"
+    if books.summed and (settings is books.summed or not prices.cuts) and _fits(query, books.summed.zone, dated):
+        first, last = (
+            (query.start,) * 2 if "day" in query.by else whole_months(query.start, query.end, books.summed.zone)
+        )
+        parts = ("days", query.start, first), ("months", first, last), ("days", last, query.end)
+        rows = " UNION ALL ".join(f"FROM {table} WHERE lo >= {lo:d} AND lo < {hi:d}" for table, lo, hi in parts)
+        sums = f"(SELECT {keys} {pieces.AGAIN} FROM ({rows}) WHERE {chosen} GROUP BY ALL)"
     elif dated:
         start, end = pieces.extent(statement, books.superset, query.start, query.end)
         sums = pieces.sums_sql(pieces.daily_sql(statement, runs, start, end, query.zone, prices.cuts), keys)

@@ -30,7 +30,7 @@ class Views:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self.cluster, self.settings, self.rule_book = cluster, settings, RuleBook(cluster)
         folder, self._lock = claim_folder(settings.state_dir / "dashboard")
-        self.index = Index(folder / "index.duckdb", settings.store_path, settings.reports.tz)
+        self.index = Index(folder / "index.duckdb", settings.store_path, settings.reports)
         self.workflows, self.timelines = Workflows(cluster), Timelines(cluster, self.index)
         self.gratia = GratiaBooks(cluster, settings.state_dir) if settings.sinks.gratia else None
         self._view, pilots = HealthView(cluster, settings, self.gratia), OpenPilots(cluster, self.index)

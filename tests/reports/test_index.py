@@ -12,6 +12,7 @@ import pytest
 from coretally._config.reports import ReportSettings
 from coretally._reports import index as indexing
 from coretally._reports import records as listing
+from coretally._reports.days import FOREVER, start_of
 from coretally._reports.index import Index
 from coretally._reports.totals import Query, store_books, totals, unmetered
 from coretally.schemas._avro import encode
@@ -31,7 +32,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def opened(tmp_path, store):
-    return lambda tz=ZONE: contextlib.closing(Index(tmp_path / "index.duckdb", store, tz))
+    return lambda settings=PRICED: contextlib.closing(Index(tmp_path / "index.duckdb", store, settings))
 
 
 def caught_up(index):
@@ -45,14 +46,14 @@ def answer(index, query=Query()):  # noqa: B008
         return totals(books, query, PRICED)
 
 
-def versions(draw):
+def versions(draw, hour=HOUR):
     """In any order, some twice. A correction may move a record to other days and another user, or withdraw it."""
     for number in range(40):
         for generation, revision in draw.sample([(1, 1), (1, 2), (1, 3), (2, 1)], draw.randint(1, 3)):
             start, hours, cores = draw.randrange(200), draw.choice((0, 1, 5, 30, 80)), draw.randint(1, 9)
             version = record(
-                number, generation=generation, revision=revision, start_time=at(start * HOUR), cores=cores,
-                end_time=at((start + hours) * HOUR), core_seconds=float(cores * hours * HOUR),
+                number, generation=generation, revision=revision, start_time=at(start * hour), cores=cores,
+                end_time=at((start + hours) * hour), core_seconds=float(cores * hours * HOUR),
                 user=draw.choice(("ada", "bob", None)), change=draw.choice(["corrected"] * 5 + ["retracted"]),
                 billed_elsewhere=draw.random() < 0.1, cpu_seconds=draw.choice((None, 60.0)),
             )  # fmt: skip
@@ -94,6 +95,26 @@ def test_after_each_batch_the_index_agrees_with_the_store_and_with_the_hours(ope
                     assert rows == [pytest.approx(row) for row in totals(books, query, PRICED)]
 
 
+def test_whole_months_are_summed_ahead_and_follow_corrections_and_new_rates(opened, store):
+    draw, zone = random.Random(4), ZoneInfo(ZONE)
+    draw.shuffle(waiting := list(versions(draw, hour=15 * HOUR)))  # from January to May
+    periods = [
+        (0, FOREVER),
+        *([start_of(date(2026, *day), zone) for day in days] for days in (((1, 9), (4, 2)), ((2, 1), (3, 1)))),
+    ]
+    for settings, batches in (
+        (PRICED, (0, 30, 60)),
+        (ReportSettings(tz=ZONE, rates=[{"since": date(2026, 2, 11), "core_hour": 2}]), (90,)),
+    ):
+        with opened(settings) as index:
+            for start in batches:
+                add_to_store(store, waiting[start : start + 30])
+                with caught_up(index).books() as indexed, store_books(store) as stored:
+                    for query in (Query(["month", "user"], *period, zone) for period in periods):
+                        expected = [pytest.approx(row) for row in totals(stored, query, settings)]
+                        assert totals(indexed, query, settings) == expected != []
+
+
 def test_the_records_of_a_period_are_paged_without_gap_and_add_up_to_its_total(opened, store):
     add_to_store(store, list(versions(random.Random(9))))
     query, rows, mark = Query([], T0 + 30 * HOUR, T0 + 126 * HOUR), [], None
@@ -133,10 +154,10 @@ def test_it_is_kept_across_a_restart_unless_it_is_damaged_or_of_another_zone(ope
         assert unmetered(books, Query()) == 2
     with opened() as index:
         assert (index.read_on(), answer(index, Query(["day"], zone=index.zone))[0]["day"]) == (False, "2025-12-31")
-    with opened("UTC") as index:
+    with opened(ReportSettings()) as index:
         assert (index.read_on(), answer(index, Query(["day"], zone=index.zone))[0]["day"]) == (True, "2026-01-01")
     (tmp_path / "index.duckdb").write_bytes(b"junk" * 9000)
-    with opened("UTC") as index:
+    with opened(ReportSettings()) as index:
         assert answer(caught_up(index))[0]["core_hours"] == 2
 
 
