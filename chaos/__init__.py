@@ -1,0 +1,1 @@
+"""The fault campaign behind `make chaos`. It is not part of the installed package."""
