@@ -45,7 +45,7 @@ class Chunker:
                     "Slurm with --cluster"
                 )
             if not re.fullmatch(CLUSTER_PATTERN, cluster):
-                raise BadDataError("the row names no valid cluster")
+                raise BadDataError(f"the row names no valid cluster: {cluster[:80]!r}")
             if len(self._open) >= CLUSTER_LIMIT:
                 raise BadDataError(f"the file names more than the limit of {CLUSTER_LIMIT} clusters")
             self._open[cluster] = _Filling(self._new_body(cluster))

@@ -1,5 +1,6 @@
 """Account for every row of a raw chunk: as part of an observation, as unfinished, or as set aside."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -24,6 +25,8 @@ _NEEDED = (
     ("ElapsedRaw", "Elapsed", "Suspended"),
     ("AllocCPUS", "NCPUS", "AllocTRES"),
 )
+
+_RESAVED = re.compile(r"\d+\.(0|\d+E\+\d+)")
 
 
 @dataclass(slots=True)
@@ -118,7 +121,9 @@ class _Table:
     def _add_step(self, index: int, row: Row, runs: list[_Job] | None) -> None:
         if not runs:
             if self._status_cells(row)[0] not in OPEN_STATES:
-                raise BadDataError(f"step {row[self._id][:80]} has no row for its job near it")
+                name = row[self._id][:80]
+                doubt = "; if it is a job, a spreadsheet has rewritten its id" * bool(_RESAVED.fullmatch(name))
+                raise BadDataError(f"step {name} has no row for its job near it{doubt}")
             self._parsed.non_final += 1
             return
         owner = runs[0] if len(runs) == 1 else self._run_of(index, row, runs)

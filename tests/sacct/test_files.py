@@ -244,3 +244,16 @@ def test_damage_never_crashes_the_reader(edits):
         encode_chunk(Chunk("poll", 0, 0, True, found))
         offline.meter(found)
     assert offline.counts.created + offline.counts.rejected > 0
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ({"JobIDRaw": "1.01E+02"}, "a spreadsheet has rewritten its id"),
+        ({"JobIDRaw": "101.0"}, "a spreadsheet has rewritten its id"),
+        ({"Cluster": "Rovigué"}, "no valid cluster: 'rovigué'"),
+    ],
+)
+def test_a_cell_that_was_saved_in_another_form_is_named(meter, cells, cause):
+    outcome = meter(sacct(job(7), job(101, **cells)))
+    assert (outcome.status, len(outcome.rows), cause.lower() in outcome.err.lower()) == (3, 1, True), outcome.err

@@ -113,7 +113,9 @@ class Deployment:
         return (self.folder / "stages.log").read_text() if self._processes else ""
 
     def messages(self, topic):
-        return [message for batch in read_all(self.cluster, topic) for message in batch]
+        """One partition after another, because how they interleave differs from one reading to the next."""
+        read = (message for batch in read_all(self.cluster, topic) for message in batch)
+        return sorted(read, key=lambda message: message.partition())
 
     def usage(self):
         decoder = _avro.Decoder({})

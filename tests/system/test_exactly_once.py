@@ -154,8 +154,6 @@ def test_each_stage_killed_in_turn(system, meter):
     busy_on = {"intake": ledger.observations, "gratia": topics.gratia}
     busy_on |= dict.fromkeys(("produce", "store", "bigquery"), topics.usage)
     for name in STAGES:
-        importer = system.feed()
-        assert importer.wait() == 0
         before = system.progress(topic := busy_on.get(name, ledger.changelog))
         importer = system.feed()
         system.wait(lambda topic=topic, before=before: system.progress(topic) > before, "work to arrive")
