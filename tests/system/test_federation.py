@@ -14,6 +14,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from coretally import _config, client
+from coretally._broker.server import java_command
 from tests.support.bigquery import Dataset
 from tests.support.chunks import chunk
 from tests.support.deployment import CORETALLY
@@ -177,7 +178,8 @@ def test_rotating_keeps_the_file_s_other_settings_and_may_overlap(centre):
 def test_the_quota_is_as_kafka_s_own_tool_reads_it(centre):
     centre.run("site", "add", "slow", "--quota-kb", 250)
     tool = ["kafka.admin.ConfigCommand", "--bootstrap-server", centre.broker.address, "--describe"]
-    said = subprocess.check_output([*centre.broker._java(), *tool, "--user", "fed.site.slow.1"], text=True)
+    java = java_command(centre.settings.broker, centre.folder / "tool.log")
+    said = subprocess.check_output([*java, *tool, "--user", "fed.site.slow.1"], text=True)
     assert "producer_byte_rate=250000.0" in said
 
 
