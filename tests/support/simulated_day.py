@@ -20,8 +20,8 @@ from tests.support.samples import T0, job
 from tests.support.tes import TesServer
 from tests.support.waiting import wait_for
 
-STEP = 1800
-_BUSY_STEPS = 48  # then nothing starts, so that all has ended when the test does
+STEP = 3600
+_BUSY_STEPS = 24  # then nothing starts, so that all has ended when the test does
 
 
 class _Pauses(threading.Event):
@@ -52,7 +52,7 @@ class Day:
         self._slurm, self._tes, self._tasks, self._now = FakeSlurm(folder), TesServer(), [], T0
         self._pilots = [
             SimulatedPilot(n, "LAKE_CE", 8, 0, 2, 0.5, range(T0 + n * STEP, T0 + (n + length) * STEP, STEP), range(0))
-            for n, length in ((0, 53), (5, 2), (20, 10), (46, 6))
+            for n, length in ((0, 26), (3, 2), (10, 5), (23, 3))
         ]
         self.core_seconds = {"hpc": 0, "pool": sum(8 * pilot.wall_seconds for pilot in self._pilots), "tes": 0}
         self._travel = time_machine.travel(T0, tick=False)
