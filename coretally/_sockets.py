@@ -13,7 +13,3 @@ def listen(host: str, port: int, *, or_any: bool = False) -> socket.socket:
         if not (or_any and error.errno == errno.EADDRINUSE):
             raise
     return socket.create_server((host, 0), family=family)
-
-
-def address_of(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

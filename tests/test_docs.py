@@ -5,6 +5,7 @@ import re
 from coretally import _config, client
 from coretally._config.kafka import KafkaSettings
 from coretally._config.reports import Term
+from coretally._config.rules import Conditions
 from coretally._config.sources import ApiSettings
 from coretally._config.values import Section
 from coretally._health import metrics, verdicts
@@ -47,6 +48,7 @@ def test_every_setting_is_documented():
         *Section.__subclasses__(),
         *ApiSettings.__subclasses__(),
         *Term.__subclasses__(),
+        *Conditions.__subclasses__(),
         KafkaSettings,
     ]
     names = {name for section in sections for name in section.model_fields}

@@ -4,9 +4,10 @@ from datetime import date, tzinfo
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from coretally._config.values import Patterns, Section, Text, listed
+from coretally._config.rules import Conditions
+from coretally._config.values import Patterns, Section, Text
 from coretally._errors import BadDataError
 from coretally._zones import zone_named
 
@@ -25,16 +26,9 @@ def _zone(name: str) -> str:
     return name
 
 
-class Match(Section):
-    kind: Annotated[list[Literal["job", "pilot", "task"]], BeforeValidator(listed), Field(min_length=1)] | None = None
-    reporter: Patterns | None = None
-    site: Patterns | None = None
-    source: Patterns | None = None
-    queue: Patterns | None = None
+class Match(Conditions):
     vo: Patterns | None = None
     project: Patterns | None = None
-    group: Patterns | None = None
-    user: Patterns | None = None
 
 
 class Term(Section):

@@ -31,7 +31,9 @@ class PilotSettings(Section):
         return self
 
 
-class When(Section):
+class Conditions(Section):
+    """On a record's fields. Their order is part of the rules' digest."""
+
     kind: Annotated[list[Literal["job", "pilot", "task"]], BeforeValidator(listed), Field(min_length=1)] | None = None
     reporter: Patterns | None = None
     site: Patterns | None = None
@@ -39,6 +41,9 @@ class When(Section):
     queue: Patterns | None = None
     user: Patterns | None = None
     group: Patterns | None = None
+
+
+class When(Conditions):
     account: Patterns | None = None
 
 

@@ -3,7 +3,6 @@
 Transaction markers take up offsets too, so it is the first real message that says whether anything waits.
 """
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -55,7 +54,7 @@ class LagMeter:
     def _input_of(self, stage: str, generation: Generation) -> tuple[str, list[Place]]:
         names, partitions = self._cluster.topics, range(generation.partitions)
         if stage == "intake":
-            raw = [topic for topic in self._cluster.topic_names() if re.match(names.raw_pattern, topic)]
+            raw = self._cluster.raw_topics()
             return names.of_generation(generation.number, "intake"), [(topic, 0) for topic in raw]
         if stage == "stream":
             topic, group = (names.of_generation(generation.number, name) for name in ("observations", "meter"))

@@ -17,6 +17,7 @@ import structlog
 
 from coretally import _sockets
 from coretally._config import Settings
+from coretally._config.kafka import address_of
 from coretally._disk import try_lock, write_atomically
 from coretally._errors import SetupError
 
@@ -55,7 +56,7 @@ def _announce(stack: contextlib.ExitStack, folder: Path, stage: str, listener: s
     path, lock = next((path, lock) for path in paths if (lock := try_lock(path.with_suffix(".lock"))))
     stack.enter_context(lock)
     host, port = listener.getsockname()[:2]
-    address = _sockets.address_of(socket.gethostname() if ip_address(host).is_unspecified else host, port)
+    address = address_of(socket.gethostname() if ip_address(host).is_unspecified else host, port)
     write_atomically(path, json.dumps([{"targets": [address], "labels": {"copy": path.stem}}]))
     log.debug("serving /metrics and /health", address=address)
     return path

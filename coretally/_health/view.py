@@ -1,7 +1,6 @@
 """Gather the health view from Kafka. Asking again reads only what is new."""
 
 import contextlib
-import re
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -74,8 +73,8 @@ class HealthView:
         if settings.central:
             accounts = {account.topic: account for account in self._accounts.read()}
         else:
-            own = (topic for topic in self._cluster.topic_names() if topic.startswith(names.of_site(settings.site)))
-            accounts = dict.fromkeys(topic for topic in own if re.match(names.raw_pattern, topic))
+            own = names.of_site(settings.site)
+            accounts = dict.fromkeys(topic for topic in self._cluster.raw_topics() if topic.startswith(own))
         by_source = {names.site_and_source(topic): account for topic, account in accounts.items()}
         heard, now = self._heartbeats.of(by_source), time.time()
         return [

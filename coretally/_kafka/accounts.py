@@ -1,6 +1,5 @@
 """How far a generation has come through each raw topic, and what has become of the rows."""
 
-import re
 from dataclasses import dataclass
 
 import msgspec
@@ -57,8 +56,7 @@ class RawExtent:
 
 def raw_extents(cluster: Cluster) -> dict[str, RawExtent]:
     """The offsets that each raw topic now holds, by its id."""
-    names = [topic for topic in cluster.topic_names() if re.match(cluster.topics.raw_pattern, topic)]
-    found = cluster.describe_all(names)
+    found = cluster.describe_all(cluster.raw_topics())
     starts, ends = (ask([(topic, 0) for topic in found]) for ask in (cluster.starts_of, cluster.ends_of))
     return {info.id: RawExtent(topic, starts[topic, 0], ends[topic, 0]) for topic, info in sorted(found.items())}
 

@@ -163,6 +163,10 @@ class Cluster:
             self.admin.poll(0)
             raise TransientError(self.explain(error)) from error
 
+    def raw_topics(self) -> list[str]:
+        """Those that this client may see."""
+        return [topic for topic in self.topic_names() if re.match(self.topics.raw_pattern, topic)]
+
     def describe(self, topic: str) -> TopicInfo | None:
         return self.describe_all([topic]).get(topic)
 

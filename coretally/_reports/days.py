@@ -47,13 +47,15 @@ def is_midnight(epoch: int, zone: tzinfo) -> bool:
     return start_of(day_of(epoch, zone), zone) == epoch
 
 
+def next_month(day: date) -> date:
+    """The first day of the month after that day's."""
+    return (day.replace(day=1) + timedelta(31)).replace(day=1)
+
+
 def whole_months(start: int, end: int, zone: tzinfo) -> tuple[int, int]:
     """The part of a period that is made of whole months. It is empty if there are none."""
-
-    def month_of(epoch: int, later: int = 0) -> int:
-        return start_of((day_of(epoch, zone).replace(day=1) + timedelta(31 * later)).replace(day=1), zone)
-
-    first, last = month_of(start - 1, 1) if start else 0, end if end == FOREVER else month_of(end)
+    first = start_of(next_month(day_of(start - 1, zone)), zone) if start else 0
+    last = end if end == FOREVER else start_of(day_of(end, zone).replace(day=1), zone)
     return (first, last) if first < last else (start, start)
 
 

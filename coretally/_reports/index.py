@@ -18,7 +18,7 @@ import polars
 from coretally._config.reports import ReportSettings
 from coretally._errors import SetupError
 from coretally._reports import pieces
-from coretally._reports.days import FOREVER, day_of, start_of
+from coretally._reports.days import FOREVER, day_of, next_month, start_of
 from coretally._reports.pieces import ACCOUNT, AGAIN, LABELS, quoted
 from coretally._reports.prices import Prices, era_sql
 from coretally._reports.sql import Statement
@@ -162,12 +162,8 @@ class Index:
         """Whole days or months that cover the periods, which are in the order of their starts."""
         merged: list[tuple[int, int]] = []
         for first, last in periods:
-            days = [day_of(first, self.zone), day_of(last, self.zone) + timedelta(1)]
-            if months:
-                days = [
-                    days[0].replace(day=1),
-                    ((days[1] - timedelta(1)).replace(day=1) + timedelta(31)).replace(day=1),
-                ]
+            since, final = day_of(first, self.zone), day_of(last, self.zone)
+            days = (since.replace(day=1), next_month(final)) if months else (since, final + timedelta(1))
             start, end = (start_of(day, self.zone) for day in days)
             if merged and start <= merged[-1][1]:
                 start, before = merged.pop()

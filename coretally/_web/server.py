@@ -11,6 +11,7 @@ import uvicorn
 
 from coretally import _pulse, _sockets
 from coretally._config import Settings
+from coretally._config.kafka import address_of
 from coretally._config.serving import WebSettings
 from coretally._disk import write_atomically
 from coretally._errors import CoretallyError, SetupError
@@ -68,10 +69,10 @@ def _listen(web: WebSettings) -> socket.socket:
     try:
         return _sockets.listen(web.bind, port, or_any=web.port is None)
     except OSError as error:
-        address = _sockets.address_of(web.bind, port)
+        address = address_of(web.bind, port)
         raise SetupError(f"the dashboard cannot listen on {address} (web.bind, web.port): {error.strerror}") from None
 
 
 def _url_of(web: WebSettings, listener: socket.socket) -> str:
     host = socket.gethostname() if ip_address(web.bind).is_unspecified else web.bind
-    return f"http{'s' * bool(web.certificate_file)}://{_sockets.address_of(host, listener.getsockname()[1])}/"
+    return f"http{'s' * bool(web.certificate_file)}://{address_of(host, listener.getsockname()[1])}/"
