@@ -7,8 +7,8 @@ from google.cloud.bigquery import SchemaField
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from msgspec.structs import asdict
 
-from coretally.schemas._avro_writer import microseconds
 from coretally.schemas._columns import SINK_COLUMNS, Column
+from coretally.schemas._times import micros
 from coretally.schemas._usage import UsageRecord
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -52,7 +52,7 @@ _Row: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Row"))
 def serialise(record: UsageRecord, topic_id: str, partition: int, offset: int) -> bytes:
     row: dict[str, Any] = asdict(record)
     row |= {"topic_id": topic_id, "kafka_partition": partition, "kafka_offset": offset}
-    row |= {name: microseconds(row[name]) for name in _TIMES if row[name] is not None}
+    row |= {name: micros(row[name]) for name in _TIMES if row[name] is not None}
     row["attributes"] = [{"key": key, "value": value} for key, value in record.attributes.items()]
     row["origin"] = asdict(record.origin)
     return bytes(_Row(**row).SerializeToString())

@@ -26,6 +26,7 @@ def _bill(work: Work[Any]) -> Counts:
     """A run on which a rule raises is rejected, and leaves the table as it was."""
     table, out, reporter, source = work.table, work.out, work.batch.reporter, work.batch.source
     verdicts: list[Verdict] = []
+    publishing = (Verdict.CREATED, Verdict.CORRECTED)
     for seen in work.batch.runs:
         key = seen.key.encode()
         stored = table.get(key)  # outside the `try`: a failing store must stop the worker
@@ -34,7 +35,7 @@ def _bill(work: Work[Any]) -> Counts:
             before = None if stored is None or stored.startswith(_QUEUED_LABEL) else _BILLED.unpack(stored)
             verdict, after = observe(before, seen.run)
             value = None if after is before else _BILLED.pack(after)
-            if verdict is Verdict.CREATED or verdict is Verdict.CORRECTED:
+            if verdict in publishing:
                 made = record_of(seen.key, after, work.generation, reporter, source, work.origin(seen.line))
                 if former and (end := after.run.end):
                     made = replace(made, supersedes=superseded_by(seen.key, end, end, former))

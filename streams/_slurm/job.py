@@ -9,7 +9,6 @@ from coretally.streams._slurm.steps import Step, used
 from coretally.streams._slurm.times import Stamps, resolve
 
 # The cells that read_job takes, in order. A column that the input lacks is given as "".
-_LONGEST_ID = 40  # Slurm's own have ten digits at most
 FIELDS = (
     "JobIDRaw", "JobID", "State", "Submit", "Start", "End", "ElapsedRaw", "Elapsed", "Suspended",
     "AllocCPUS", "NCPUS", "AllocNodes", "NNodes", "AllocTRES", "ReqMem", "TotalCPU", "SystemCPU", "NodeList",
@@ -17,8 +16,10 @@ FIELDS = (
     "GID", "QOS", "WCKey", "Reservation", "Timelimit", "TimelimitRaw", "Comment", "AdminComment",
 )  # fmt: skip
 
+_LONGEST_ID = 40  # Slurm's own have ten digits at most
 _WALL_LIMIT_SECONDS = 20 * 366 * 86400
 _BUSIEST_CORE = 1024  # a job that is not confined can use more cores than it holds, but not without limit
+_NO_CPU = frozenset(("", "00:00:00", "00:00.000"))
 _COUNT_LIMIT = 100_000_000  # cores or GPUs; Slurm's markers for "no value" lie above it
 
 
@@ -52,7 +53,7 @@ class JobReader:
         suspended = values.seconds(suspended_text, "Suspended") if suspended_text else None
 
         ambiguous = ""
-        if type(submit) is tuple or type(start) is tuple or type(end) is tuple:
+        if isinstance(submit, tuple) or isinstance(start, tuple) or isinstance(end, tuple):
             readings = resolve((submit, start, end), None if wall is None else wall + (suspended or 0))
             if self._ledger and len({reading[0] for reading in readings}) > 1:
                 raise BadDataError(
@@ -61,14 +62,13 @@ class JobReader:
                 )
             submit, start, end = readings[0]
             ambiguous = "true" if len(readings) > 1 else ""
-        assert not (isinstance(submit, tuple) or isinstance(start, tuple) or isinstance(end, tuple))
 
         held = values.allocation(tres) if tres else None
         asked_cores = values.count(alloc_cpus or ncpus, "AllocCPUS")
         cores = held.cores if held and asked_cores is None else asked_cores
         gpus = held.gpus if held else None
         nodes = alloc_nodes or nnodes
-        memory = held and held.memory_bytes
+        memory = held.memory_bytes if held else None
         if not memory:
             memory = values.requested_bytes(req_mem, cores, nodes) if req_mem else None
 
@@ -89,7 +89,7 @@ class JobReader:
         if self._ledger and (wall is None or cores is None):
             raise BadDataError("the row does not say how many cores were held, or for how long")
 
-        cpu_us = values.microseconds(total_cpu, "TotalCPU")
+        cpu_us = 0 if total_cpu in _NO_CPU else values.microseconds(total_cpu, "TotalCPU")
         cpu_ms, peak, task_peak = used(cpu_us, steps) if steps or cpu_us else (None, None, None)
         if cpu_ms and cores and wall is not None and cpu_ms > (wall + 3600) * cores * _BUSIEST_CORE * 1000:
             cpu_ms = None  # a counter has overflowed; the cores and the time are still sound

@@ -3,8 +3,7 @@
 from datetime import UTC, datetime
 from enum import Enum
 from hashlib import blake2b
-from itertools import zip_longest
-from operator import itemgetter
+from itertools import compress, zip_longest
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +16,8 @@ from coretally.streams._slurm.run import DETAILS, Run
 _VIEWS_REMEMBERED = 32
 _EDITABLE = frozenset(map(DETAILS.index, ("comment", "admin_comment", "wckey")))  # by `sacctmgr modify job`
 _AMBIGUOUS = DETAILS.index("time_ambiguous")
-_VALUE = itemgetter(1)
+_new_digest = blake2b(digest_size=8).copy  # quicker than giving the size each time
+_instant = datetime.fromtimestamp
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -28,6 +28,9 @@ class Verdict(Enum):
     CORRECTED = "corrected"
     DUPLICATE = "duplicates"
     CONFLICT = "conflicts"
+
+
+_CREATED = Verdict.CREATED  # Python 3.11 is slow to find an enum's member
 
 
 class Billed(Struct, frozen=True, array_like=True, gc=False):
@@ -43,9 +46,10 @@ class Billed(Struct, frozen=True, array_like=True, gc=False):
 
 def observe(billed: Billed | None, seen: Run) -> tuple[Verdict, Billed]:
     """The verdict, and the state to keep. It is `billed` itself if nothing needs to be stored."""
-    digest = blake2b(_encode(seen), digest_size=8).digest()
+    (hashed := _new_digest()).update(_encode(seen))
+    digest = hashed.digest()
     if billed is None:
-        return Verdict.CREATED, Billed(1, (digest,), seen)
+        return _CREATED, Billed(1, (digest,), seen)
     if digest in billed.views:
         return Verdict.DUPLICATE, billed
     known, views = billed.run, (*billed.views[1 - _VIEWS_REMEMBERED :], digest)
@@ -114,7 +118,7 @@ def _larger(a: int | None, b: int | None) -> int | None:
 def record_of(key: str, billed: Billed, generation: int, reporter: str, source: str, origin: Origin) -> UsageRecord:
     run = billed.run
     wall = None if run.wall_seconds is None else float(run.wall_seconds)
-    attributes = dict(filter(_VALUE, zip(DETAILS, run.details, strict=False)))
+    attributes = dict(zip(compress(DETAILS, run.details), filter(None, run.details)))  # noqa: B905 - a slow keyword
     if run.system_cpu_ms is not None:
         attributes["system_cpu_seconds"] = str(run.system_cpu_ms / 1000)
     if run.task_peak_bytes is not None:
@@ -138,9 +142,9 @@ def record_of(key: str, billed: Billed, generation: int, reporter: str, source: 
         run.project,
         None,  # vo
         workflow_of(reporter, source, run.job_id),  # workflow_id
-        None if run.submit is None else datetime.fromtimestamp(run.submit, UTC),  # submit_time
-        None if run.start is None else datetime.fromtimestamp(run.start, UTC),  # start_time
-        None if run.end is None else datetime.fromtimestamp(run.end, UTC),  # end_time
+        None if run.submit is None else _instant(run.submit, UTC),  # submit_time
+        None if run.start is None else _instant(run.start, UTC),  # start_time
+        None if run.end is None else _instant(run.end, UTC),  # end_time
         False,  # partial
         wall,  # wall_seconds
         run.cores,

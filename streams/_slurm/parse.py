@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 
+from msgspec import Struct
+
 from coretally._errors import BadDataError
 from coretally._sacct.fields import OPEN_STATES, id_column_of, job_of_step
 from coretally.schemas._accounts import TEXT_LIMIT_CHARS
 from coretally.schemas._raw import SacctBody, SacctJson, SacctRows, Unreadable
 from coretally.streams._slurm import from_json, job, steps
 from coretally.streams._slurm.run import Observation
-from coretally.streams._slurm.steps import Step
+from coretally.streams._slurm.steps import Step, read_step
 from coretally.streams._slurm.times import stamps_in
 
 Row = tuple[str, ...]
@@ -26,6 +28,7 @@ _NEEDED = (
     ("AllocCPUS", "NCPUS", "AllocTRES"),
 )
 
+_ABSENT = ("",)  # appended to a row, it stands for each column that the input lacks
 _RESAVED = re.compile(r"\d+\.(0|\d+E\+\d+)")
 
 
@@ -64,8 +67,7 @@ def parse(body: SacctBody, reporter: str, *, ledger: bool = True) -> Parsed:
     return parsed
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(Struct, gc=False):
     index: int
     row: Row
     steps: dict[str, Step]  # by id, so that a repeated step counts once
@@ -75,41 +77,39 @@ class _Table:
     def __init__(
         self, body: SacctBody, reporter: str, fields: Sequence[str], zone: str | None, ledger: bool, into: Parsed
     ) -> None:
+        def column(name: str) -> int:
+            return fields.index(name) if name in fields else len(fields)
+
         def cells(*names: str) -> Callable[[Row], Row]:
-            """Picks from a row with "" appended, which stands for each column that is absent."""
-            return itemgetter(*(fields.index(name) if name in fields else len(fields) for name in names))
+            return itemgetter(*map(column, names))
 
         if "JobIDRaw" not in fields and "JobID" not in fields:
             raise BadDataError("the chunk has no JobIDRaw or JobID")
         self._parsed, self._lines, self._width = into, body.lines, len(fields)
-        self._id = id_column_of(fields)
-        self._job_cells, self._step_cells = cells(*job.FIELDS), cells(*steps.FIELDS)
-        self._link_cells, self._status_cells = cells("DBIndex", "Submit", "End"), cells("State", "TotalCPU")
+        self._id, self._state, self._cpu = id_column_of(fields), column("State"), column("TotalCPU")
+        self._job_cells, self._step_cells = cells(*job.FIELDS), cells(fields[self._id], *steps.FIELDS)
+        self._link_cells = cells("DBIndex", "Submit", "End")
         self._stamps = stamps_in(zone)
         self._reader = job.JobReader(reporter, body.cluster, fields, self._stamps, ledger=ledger)
 
     def read(self, rows: Sequence[Row], indexes: Sequence[int]) -> None:
-        parsed = self._parsed
+        parsed, width, id_column = self._parsed, self._width, self._id
         jobs: list[_Job] = []
-        runs: dict[str, list[_Job]] = {}
         step_rows: list[tuple[int, Row, str]] = []
         for index, row in zip(indexes, rows, strict=True):
-            if len(row) != self._width:
-                self._set_aside(index, row, f"the row has {len(row)} fields where {self._width} are expected")
-            elif "." in (identifier := row[self._id]) and (owner := job_of_step(identifier)) is not None:
-                step_rows.append((index, (*row, ""), owner))
+            if len(row) != width:
+                self._set_aside(index, row, f"the row has {len(row)} fields where {width} are expected")
+            elif "." in (identifier := row[id_column]) and (owner := job_of_step(identifier)) is not None:
+                step_rows.append((index, row + _ABSENT, owner))
             else:
-                jobs.append(_Job(index, (*row, ""), {}))
-                runs.setdefault(identifier, []).append(jobs[-1])
-        for index, row, owner in step_rows:
-            try:
-                self._add_step(index, row, runs.get(owner))
-            except BadDataError as error:
-                self._set_aside(index, row[:-1], str(error))
+                jobs.append(_Job(index, row + _ABSENT, {}))
+        if step_rows:
+            self._add_steps(step_rows, jobs)
+        read_job, job_cells, lines = self._reader.read_job, self._job_cells, self._lines
         for found in jobs:
-            line = self._lines[found.index]
+            line = lines[found.index]
             try:
-                result = self._reader.read_job(self._job_cells(found.row), found.steps.values(), line)
+                result = read_job(job_cells(found.row), found.steps.values(), line)
             except BadDataError as error:
                 self._set_aside(found.index, found.row[:-1], str(error))
                 continue
@@ -118,18 +118,25 @@ class _Table:
             else:
                 parsed.observations.append(Observation(result[0], found.index, line, result[1]))
 
-    def _add_step(self, index: int, row: Row, runs: list[_Job] | None) -> None:
-        if not runs:
-            if self._status_cells(row)[0] not in OPEN_STATES:
-                name = row[self._id][:80]
-                doubt = "; if it is a job, a spreadsheet has rewritten its id" * bool(_RESAVED.fullmatch(name))
-                raise BadDataError(f"step {name} has no row for its job near it{doubt}")
-            self._parsed.non_final += 1
-            return
-        owner = runs[0] if len(runs) == 1 else self._run_of(index, row, runs)
-        job_has_cpu = bool(self._status_cells(owner.row)[1].strip("0:.-"))
-        owner.steps[row[self._id]] = steps.read_step(row[self._id], *self._step_cells(row), job_has_cpu=job_has_cpu)
-        self._parsed.steps += 1
+    def _add_steps(self, step_rows: list[tuple[int, Row, str]], jobs: list[_Job]) -> None:
+        runs_of: dict[str, list[_Job]] = {}
+        for found in jobs:
+            runs_of.setdefault(found.row[self._id], []).append(found)
+        parsed, step_cells, id_column, cpu = self._parsed, self._step_cells, self._id, self._cpu
+        for index, row, job_id in step_rows:
+            try:
+                if runs := runs_of.get(job_id):
+                    owner = runs[0] if len(runs) == 1 else self._run_of(index, row, runs)
+                    owner.steps[row[id_column]] = read_step(step_cells(row), owner.row[cpu])
+                    parsed.steps += 1
+                elif row[self._state] in OPEN_STATES:
+                    parsed.non_final += 1
+                else:
+                    name = row[id_column][:80]
+                    doubt = "; if it is a job, a spreadsheet has rewritten its id" * bool(_RESAVED.fullmatch(name))
+                    raise BadDataError(f"step {name} has no row for its job near it{doubt}")
+            except BadDataError as error:
+                self._set_aside(index, row[:-1], str(error))
 
     def _run_of(self, index: int, step: Row, runs: list[_Job]) -> _Job:
         """sacct prints steps after their run, but a sorted file does not: DBIndex or the times decide first."""

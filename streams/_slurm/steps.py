@@ -1,16 +1,16 @@
 """CPU time and peak memory of a run, from its job row and its step rows."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from coretally.streams._slurm.values import microseconds, size_bytes, tres_entry
 
 FIELDS = ("TotalCPU", "TRESUsageInTot", "MaxRSS", "NTasks")
 
 
-class Step(NamedTuple):
-    cpu_us: int | None
-    counted_cpu_us: int | None  # from TRESUsageInTot, and only where TotalCPU has nothing
+class Step(Struct, gc=False):
+    cpu_us: int | None  # None where the job's row already has it
     memory_bytes: int | None  # over all tasks
     task_peak_bytes: int | None
     many_tasks: bool
@@ -18,19 +18,23 @@ class Step(NamedTuple):
     extern: bool
 
 
-def read_step(identifier: str, total_cpu: str, usage: str, max_rss: str, tasks: str, *, job_has_cpu: bool) -> Step:
-    if in_job_row := job_has_cpu and total_cpu not in ("", "00:00:00"):  # it has the sum, so skip this part
-        cpu = counted = None
+def read_step(cells: tuple[str, ...], job_cpu: str) -> Step:
+    """`cells` are the step's id and its FIELDS. `job_cpu` is the TotalCPU of its job's row."""
+    identifier, total_cpu, usage, max_rss, tasks = cells
+    job_has_cpu = job_cpu.strip("0:.-")
+    if job_has_cpu and total_cpu and total_cpu != "00:00:00":  # the job has the sum, so skip this part
+        cpu, measured = None, True
+    elif cpu := microseconds(total_cpu, "TotalCPU"):
+        measured = True
     else:
-        cpu = microseconds(total_cpu, "TotalCPU")
-        counted = None if cpu else microseconds(tres_entry(usage, "cpu="), "CPU time in TRESUsageInTot")
+        counted = microseconds(tres_entry(usage, "cpu="), "CPU time in TRESUsageInTot")
+        cpu, measured = counted if total_cpu or not job_has_cpu else None, counted is not None or max_rss != ""
     return Step(
         cpu,
-        counted if total_cpu or not job_has_cpu else None,
-        size_bytes(tres_entry(usage, "mem="), "memory size in TRESUsageInTot"),
+        size_bytes(tres_entry(usage, "mem="), "memory size in TRESUsageInTot") if usage else None,
         size_bytes(max_rss, "MaxRSS"),
         tasks not in ("", "0", "1"),
-        bool(in_job_row or cpu or counted is not None or max_rss),
+        measured,
         identifier.endswith(".extern"),
     )
 
@@ -44,21 +48,26 @@ def used(job_cpu_us: int | None, steps: Iterable[Step]) -> tuple[int | None, int
     if the step is not known to have more.
     """
     cpu = job_cpu_us or None
-    peak = task_peak = None
+    peak: int | None = None
+    task_peak: int | None = None
     peak_known = True
     working = measured = only_extern = False
-    for step_cpu, counted, memory, task, many_tasks, step_measured, extern in steps:
-        if extern:
-            only_extern = step_measured
+    for step in steps:
+        if step.extern:
+            only_extern = step.measured
         else:
-            working, measured = True, measured or step_measured
-        if step_cpu or counted is not None:
-            cpu = (cpu or 0) + (step_cpu or counted or 0)
-        if task is not None:
-            task_peak = max(task, task_peak or 0)
-            peak_known = peak_known and (memory is not None or not many_tasks)
-        if memory is not None or task is not None:
-            peak = max(memory or 0, task or 0, peak or 0)
+            working, measured = True, measured or step.measured
+        if step.cpu_us is not None:
+            cpu = (cpu or 0) + step.cpu_us
+        if (size := step.memory_bytes) is not None and (peak is None or size > peak):
+            peak = size
+        if (task := step.task_peak_bytes) is not None:
+            if task_peak is None or task > task_peak:
+                task_peak = task
+            if size is None and step.many_tasks:
+                peak_known = False
+    if task_peak is not None and (peak is None or task_peak > peak):
+        peak = task_peak
     if only_extern and working and not measured and (cpu or 0) < 1_000_000:
         return None, None, None  # the extern step idles beside the work, and says nothing about it
     return None if cpu is None else cpu // 1000, peak if peak_known else None, task_peak

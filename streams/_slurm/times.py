@@ -25,10 +25,10 @@ class Stamps:
         self._hours: dict[str, int] = {}  # the start of each local hour seen that has no clock change
 
     def read(self, text: str, field: str) -> Stamp:
-        if len(text) == 10 and text.isdigit() and text.isascii() and (epoch := int(text)) < _LATEST:
-            return epoch
-        hour, within = self._hours.get(text[:14]), WITHIN_HOUR.get(text[14:])
-        if hour is not None and within is not None:
+        if len(text) == 10:
+            if text.isdigit() and text.isascii() and (epoch := int(text)) < _LATEST:
+                return epoch
+        elif (hour := self._hours.get(text[:14])) is not None and (within := WITHIN_HOUR.get(text[14:])) is not None:
             return hour + within
         if text in _NO_TIME:
             return None

@@ -2,7 +2,8 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from coretally._errors import BadDataError
 from coretally._sacct.fields import FINAL_STATES, LOOK, OPEN_STATES
@@ -40,8 +41,8 @@ def microseconds(text: str, field: str) -> int | None:
     if (total := WITHIN_HOUR.get(clock[-5:])) is not None and (hours := _hours(clock[:-5])) is not None:
         if not dot:
             return (hours + total) * 1_000_000
-        if len(fraction) <= 6 and fraction.isdigit() and fraction.isascii():
-            return (hours + total) * 1_000_000 + int(fraction.ljust(6, "0"))
+        if (part := _fraction(fraction)) is not None:
+            return (hours + total) * 1_000_000 + part
     if not text or _NO_DURATION.fullmatch(text):
         return None
     raise invalid(field, text)
@@ -54,7 +55,15 @@ def _hours(text: str) -> int | None:
     return match and int(match[1] or 0) * 86400 + int(match[2] or 0) * 3600
 
 
+@lru_cache(maxsize=1024)
+def _fraction(digits: str) -> int | None:
+    """The microseconds in what follows the point."""
+    return int(digits.ljust(6, "0")) if len(digits) <= 6 and digits.isdigit() and digits.isascii() else None
+
+
 def seconds(text: str, field: str) -> int | None:
+    if (within := WITHIN_HOUR.get(text[-5:])) is not None and (hours := _hours(text[:-5])) is not None:
+        return hours + within
     total = microseconds(text, field)
     return None if total is None else total // 1_000_000
 
@@ -63,7 +72,10 @@ def size_bytes(text: str, field: str, bare_unit: int = 1) -> int | None:
     """Suffixes are powers of 1024. A bare number is in `bare_unit`."""
     if not text:
         return None
-    number, unit = (text[:-1], _UNITS[text[-1]]) if text[-1] in _UNITS else (text, bare_unit)
+    if unit := _UNITS.get(text[-1]):
+        number = text[:-1]
+    else:
+        number, unit = text, bare_unit
     if number.isdigit() and number.isascii() and len(number) <= 25:
         size = int(number) * unit
     elif _DECIMAL.fullmatch(number):
@@ -81,21 +93,16 @@ def requested_bytes(text: str, cores: int | None, nodes: str) -> int | None:
     return size * times if size and times and size * times < 1 << 62 else None
 
 
-class State(NamedTuple):
-    name: str
-    final: bool
-    cancelled_by: str
-
-
 @lru_cache(maxsize=1024)
-def state(text: str) -> State:
+def state(text: str) -> tuple[str, bool, str]:
+    """Its name, whether it is final, and who cancelled the job."""
     name, by, who = text.partition(" by ")
     if (name not in FINAL_STATES and name not in OPEN_STATES) or (by and not who.lstrip("-").isdigit()):
         raise invalid("State", text)
-    return State(name, name in FINAL_STATES, who)
+    return name, name in FINAL_STATES, who
 
 
-class Allocation(NamedTuple):
+class Allocation(Struct, frozen=True, gc=False):
     cores: int | None
     gpus: int
     memory_bytes: int | None
@@ -116,5 +123,4 @@ def allocation(text: str) -> Allocation:
 
 def tres_entry(text: str, name: str) -> str:
     """The value of `name` (given with its `=`) in a TRES list, or ""."""
-    rest = text[len(name) :] if text.startswith(name) else text.partition("," + name)[2]
-    return rest.partition(",")[0]
+    return f",{text}".partition("," + name)[2].partition(",")[0]
