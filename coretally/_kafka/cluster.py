@@ -153,7 +153,8 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return _immortal(AdminClient(self._common))
+        # With sparse connections, a call that needs a broker which is down tries it thousands of times a second.
+        return _immortal(AdminClient(self._common | {"enable.sparse.connections": False}))
 
     def topic_names(self) -> list[str]:
         """Also the test of whether the cluster can be reached."""

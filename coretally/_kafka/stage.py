@@ -14,6 +14,7 @@ from coretally._kafka.cluster import Cluster
 log = structlog.get_logger()
 
 _LONGEST_WAIT_SECONDS = 60
+_LONGEST_OUTAGE_WAIT_SECONDS = 8  # each stage can add this to the time that the pipeline takes to recover
 
 
 class Backoff:
@@ -34,7 +35,7 @@ def keep_running(
     cluster: Cluster, work: Callable[[], None], stop: threading.Event, failed: Callable[[str], None] | None = None
 ) -> None:
     """Call `work` until it returns. Each call must start afresh from what is stored."""
-    backoff = Backoff()
+    backoff = Backoff(_LONGEST_OUTAGE_WAIT_SECONDS)
     while not stop.is_set():
         try:
             work()
