@@ -1,8 +1,11 @@
 """Open a file or pipe as text, whatever it was compressed or encoded with."""
 
 import codecs
+import contextlib
 import gzip
 import io
+import zlib
+from collections.abc import Iterator
 from typing import Any, BinaryIO, TextIO
 
 from coretally._errors import InputError
@@ -14,6 +17,7 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it in: zstdcat FILE | coretally ... -",
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
 }
+_REMARKS = ("```", "~~~", "#", "//", "$ ")
 
 
 class _Rewound(io.RawIOBase):
@@ -31,8 +35,31 @@ class _Rewound(io.RawIOBase):
         return len(data)
 
 
-def open_text(stream: BinaryIO) -> tuple[TextIO, str]:
-    """The text, and a copy of its start. Only LF ends a line, unless the file has nothing but CR."""
+@contextlib.contextmanager
+def open_text(stream: BinaryIO) -> Iterator[tuple[TextIO, str]]:
+    """The text, and a copy of its start from the first line that is not blank or a remark.
+
+    Only LF ends a line, unless the file has nothing but CR. Any failure to read within the block is an InputError.
+    """
+    try:
+        text, start = _as_text(stream)
+        lines = start.splitlines(keepends=True)
+        first = next((n for n, line in enumerate(lines) if line.strip() and not is_remark(line)), len(lines))
+        yield text, "".join(lines[first:]).lstrip()
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"the file is damaged or cut short: {error}") from error
+    except RecursionError:
+        raise InputError("a value is nested too deeply") from None
+    except MemoryError:
+        raise InputError("reading it takes more memory than this process may have; split the file") from None
+
+
+def is_remark(line: str) -> bool:
+    """A Markdown fence, a comment or a shell's prompt, which come along when output is pasted."""
+    return line.lstrip().startswith(_REMARKS)
+
+
+def _as_text(stream: BinaryIO) -> tuple[TextIO, str]:
     head = stream.read(_HEAD_BYTES)
     if head.startswith(b"\x1f\x8b"):
         stream = gzip.open(_Rewound(head, stream))  # type: ignore[assignment]  # noqa: SIM115

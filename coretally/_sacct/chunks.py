@@ -37,7 +37,7 @@ class Chunker:
 
     def filling(self, cluster: str) -> _Filling:
         """The open chunk of `cluster`, or of the default cluster for an empty name."""
-        cluster = cluster.lower() or self._default_cluster
+        cluster = cluster.strip().lower() or self._default_cluster
         if cluster not in self._open:
             if not cluster and not self._open:
                 raise InputError(

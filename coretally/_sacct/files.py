@@ -1,7 +1,6 @@
 """Read a file of sacct output, in any form that an administrator has it, as chunks."""
 
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from coretally._sacct.framing import Framer
 from coretally._sacct.json_jobs import chunk_json
 from coretally._sacct.layout import USUAL_DELIMITERS, Layout, find_header
 from coretally._sacct.lines import read_lines, split_lines
+from coretally._sacct.resaved import set_aside_resaved
 from coretally._text import open_text
 from coretally.schemas._raw import SacctBody, SacctRows, Unreadable
 
@@ -36,16 +36,11 @@ def read_file(
     stream: BinaryIO, name: str, options: ReadOptions, warn: Callable[[int, str], None]
 ) -> Iterator[SacctBody]:
     """Raises InputError where the file as a whole cannot be read; what was yielded before that is sound."""
-    try:
-        text, start = open_text(stream)
-        if re.match(r"\s*(\{|\[\s*[{\]])", start) and not options.fields:
-            yield from chunk_json(text, start, cluster=options.cluster, file=name)
+    with open_text(stream) as (text, start):
+        if re.match(r"\{|\[\s*[{\]]", start) and not options.fields:
+            yield from chunk_json(text, cluster=options.cluster, file=name)
         else:
-            for body in _read_text(read_lines(text, partial(warn, 0, _UNTERMINATED)), name, options, warn):
-                _require_zone(body)
-                yield body
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"the file is damaged or cut short: {error}") from error
+            yield from _read_text(read_lines(text, partial(warn, 0, _UNTERMINATED)), name, options, warn)
 
 
 def _read_text(
@@ -72,15 +67,22 @@ def _read_text(
                 warn(number, "a line above the header was skipped")
         first = index + 1
     else:
-        layout, first = _given_layout(sample, options), 0
+        layout, first = _given_layout(sample, options, blanks + 1), 0
     framed = Framer(layout, warn).frame(split_lines(chain(sample[first:], lines), layout, blanks + first + 1))
     items = chain(islice(framed, 1), above, framed)
-    yield from chunk_rows(items, cluster=options.cluster, file=name, zone=options.zone)
+    for body in chunk_rows(items, cluster=options.cluster, file=name, zone=options.zone):
+        assert isinstance(body, SacctRows)
+        _require_zone(body)
+        set_aside_resaved(body, csv=layout.quoted)
+        yield body
 
 
-def _given_layout(sample: list[str], options: ReadOptions) -> Layout:
+def _given_layout(sample: list[str], options: ReadOptions, first_number: int) -> Layout:
     """The layout of a file with no header: the first reading of `--fields` under which a row is whole."""
     if not options.fields:
+        for number, line in enumerate(sample, first_number):
+            if re.match(r'\s*\{\s*("|$)', line):
+                raise InputError(f"JSON begins on line {number}; delete the lines above it")
         raise InputError(
             "found no header that names JobID or JobIDRaw. For a file made with --noheader, list its columns "
             "with --fields A,B,...; for an unusual delimiter, give --delimiter; or export the jobs again "
@@ -117,8 +119,8 @@ def _reads_most(layout: Layout, lines: list[str]) -> bool:
     return exact > 0 or longer == len(lines) == 1
 
 
-def _require_zone(body: SacctBody) -> None:
-    if not isinstance(body, SacctRows) or body.zone:
+def _require_zone(body: SacctRows) -> None:
+    if body.zone:
         return
     columns = [i for i, name in enumerate(body.fields) if name in ("Submit", "Start", "End")]
     for row, line in zip(body.rows[:_SAMPLE_LINES], body.lines, strict=False):

@@ -4,6 +4,7 @@ The rules:
 - A line that is a whole row by itself is a row. It is never taken for the rest of another.
 - A line that stops inside a free-text column is joined with those that follow until the row is whole.
 - A line with no delimiter continues the row before it, if that row ends in free text.
+- A Markdown fence between rows is skipped.
 - Anything else is set aside with its line number.
 """
 
@@ -23,6 +24,7 @@ Framed = Line | Unreadable | Layout  # a Layout applies to the rows after it
 
 # A piece of a damaged row, or a message from sacct, rather than a line of someone's comment.
 _NOT_PROSE = re.compile("|".join((*FINAL_STATES, "JobID", "^sacct: ")))
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})\w*\s*")
 _LINES_IN_A_ROW = 1000
 _TOO_LONG = f"the row is longer than the limit of {ROW_LIMIT_CHARS:,} characters"
 
@@ -57,7 +59,7 @@ class Framer:
         yield from self._flush()
 
     def _unusual(self, line: Line) -> Iterator[Framed]:
-        _, pieces, size = line
+        number, pieces, size = line
         if size > ROW_LIMIT_CHARS:
             yield from self._flush()
             yield set_aside(self._layout, line, _TOO_LONG)
@@ -69,6 +71,9 @@ class Framer:
             yield from self._continue(line)
         elif not any(piece.strip() for piece in pieces):
             self._blanks += 1
+        elif _FENCE.fullmatch(pieces[0]) and not any(pieces[1:]):
+            yield from self._flush()
+            self._warn(number, "a Markdown fence was skipped")
         elif not self._extend_held(line):
             yield from self._flush()
             if self._is_whole(pieces) or not self._can_open(pieces):

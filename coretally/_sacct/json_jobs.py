@@ -4,16 +4,17 @@ import json
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-import ijson
 import msgspec
 
 from coretally._errors import BadDataError, InputError
-from coretally._sacct.chunks import CHUNK_CHARS, Chunker
+from coretally._json import JsonReader
+from coretally._sacct.chunks import CHUNK_CHARS, CHUNK_ROWS, Chunker
 from coretally._sacct.lines import FIELD_LIMIT_CHARS
 from coretally.schemas._raw import SacctBody, SacctJson, Unreadable
 
 JOB_LIMIT_BYTES = 256 << 20  # about 25,000 steps, as sacct indents them
 _KEPT_LIMIT_BYTES = 12 << 20
+_STEP_LIMIT = 100_000  # Slurm allows 40,000 unless MaxStepCount is raised
 
 # The allow-list; None keeps a member whole. `script`, `submit_line` and the like can hold secrets.
 _STEP: dict[str, Any] = {
@@ -23,50 +24,19 @@ _STEP: dict[str, Any] = {
     "tasks": None,
     "tres": {"requested": {"max": None, "total": None}},
 }
-_JOB: dict[str, Any] = dict.fromkeys(
-    (
-        *("account", "allocation_nodes", "array", "cluster", "exit_code", "group", "het", "job_id", "name"),
-        *(
-            "nodes",
-            "partition",
-            "qos",
-            "reservation",
-            "restart_cnt",
-            "sluid",
-            "state",
-            "time",
-            "tres",
-            "user",
-        ),
-        "wckey",
-    )
-) | {"comment": {"job": None, "administrator": None}, "steps": _STEP}
+_JOB: dict[str, Any] = dict.fromkeys((
+    "account", "allocation_nodes", "array", "cluster", "exit_code", "group", "het", "job_id", "name", "nodes",
+    "partition", "qos", "reservation", "restart_cnt", "sluid", "state", "time", "tres", "user", "wckey",
+)) | {"comment": {"job": None, "administrator": None}, "steps": _STEP}  # fmt: skip
 
 
-class _Bounded:
-    """The text as UTF-8, which refuses to go on when one job has grown past the limit."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self.since_job = 0
-
-    def read(self, size: int) -> bytes:
-        self.since_job += size
-        if self.since_job > JOB_LIMIT_BYTES:
-            raise InputError(f"one job takes more than the limit of {JOB_LIMIT_BYTES >> 20} MiB of JSON")
-        return self._stream.read(size).encode()
-
-
-def chunk_json(stream: TextIO, head: str, *, cluster: str, file: str) -> Iterator[SacctBody]:
-    """`head` is the start of the same text, used to explain a document that lists no job."""
+def chunk_json(text: TextIO, *, cluster: str, file: str) -> Iterator[SacctBody]:
     chunker = Chunker(lambda name: SacctJson([], cluster=name, file=file, lines=[], unreadable=[]), cluster)
-    bounded, number = _Bounded(stream), 0
-    path = "item" if head.lstrip().startswith("[") else "jobs.item"
+    reader = JsonReader(text)
     try:
-        for number, job in enumerate(ijson.items(bounded, path, use_float=True, multiple_values=True), 1):
-            bounded.since_job = 0
+        for number, _ in enumerate(_jobs(reader), 1):
             try:
-                kept, size = _kept(job)
+                kept, size = _read_job(reader)
                 filling = chunker.filling(str(kept.get("cluster") or ""))
             except BadDataError as error:
                 yield from chunker.set_aside(Unreadable(number, str(error), None))
@@ -74,28 +44,91 @@ def chunk_json(stream: TextIO, head: str, *, cluster: str, file: str) -> Iterato
             filling.body.rows.append(kept)
             filling.body.lines.append(number)
             filling.size += size
-            if filling.size >= CHUNK_CHARS:
+            if filling.size >= CHUNK_CHARS or len(filling.body.rows) >= CHUNK_ROWS:
                 yield chunker.cut(filling)
-    except ijson.JSONError as error:
+    except InputError:
         yield from chunker.finish()
-        cause = str(error).splitlines()[0]
-        raise InputError(f"the JSON is damaged or cut short after job {number}: {cause}") from error
+        raise
     yield from chunker.finish()
-    if not number:
-        _explain_no_jobs(head)
 
 
-def _kept(job: object) -> tuple[dict[str, Any], int]:
-    if not isinstance(job, dict):
+def _jobs(reader: JsonReader) -> Iterator[None]:
+    """Stops before each job. Of outputs that were appended to one file, some may be of a sacct that failed."""
+    found, fault = False, None
+    for _ in reader.documents():
+        listed, errors = reader.peek() == "[", None
+        for name in ["jobs"] if listed else reader.members():
+            if name == "jobs" and reader.peek() == "[":
+                listed = True
+                for _ in reader.items():
+                    found = True
+                    yield
+            elif name == "errors":
+                errors = reader.value()
+            else:
+                reader.value()
+        if errors:
+            fault = f"sacct reported errors instead of jobs: {json.dumps(errors)[:500]}"
+        elif not listed:
+            fault = "this JSON has no list of `jobs`, so it is not the output of `sacct --json`"
+    if fault and not found:
+        raise InputError(fault)
+
+
+def _read_job(reader: JsonReader) -> tuple[dict[str, Any], int]:
+    """What may be published of it, and the size of that. After a BadDataError the reader is at the job's end."""
+    if reader.peek() != "{":
+        reader.value()
         raise BadDataError("the job is not a JSON object")
-    kept = _prune(job, _JOB)
-    try:
-        size = len(msgspec.msgpack.encode(kept))
-    except (OverflowError, UnicodeEncodeError, RecursionError) as error:
-        raise BadDataError(f"the job holds an impossible value: {error}") from error
-    if size > _KEPT_LIMIT_BYTES:
-        raise BadDataError(f"the job's values take more than the limit of {_KEPT_LIMIT_BYTES >> 20} MiB")
-    return kept, size
+    job, line, start = _Kept(), reader.line, reader.position
+
+    def check_size() -> None:
+        if reader.position - start > JOB_LIMIT_BYTES:
+            raise InputError(f"line {line}: one job takes more than the limit of {JOB_LIMIT_BYTES >> 20} MiB of JSON")
+
+    for name in reader.members():
+        if name == "steps" and reader.peek() == "[":
+            steps = job.members[name] = []
+            for _ in reader.items():
+                steps.append(job.packed(reader.value(), _STEP))
+                check_size()
+                if len(steps) > _STEP_LIMIT:
+                    raise InputError(f"line {line}: one job has more than the limit of {_STEP_LIMIT:,} steps")
+        elif name in _JOB:
+            job.members[name] = job.packed(reader.value(), _JOB[name])
+        else:
+            reader.value()
+        check_size()
+    return job.unpacked(), job.size
+
+
+class _Kept:
+    """A job's values stay packed until it is known to be within its limit."""
+
+    def __init__(self) -> None:
+        self.members: dict[str, Any] = {}
+        self.size = 0
+        self._fault: str | None = None
+
+    def packed(self, value: Any, allowed: dict[str, Any] | None) -> msgspec.Raw | None:
+        try:
+            data = msgspec.msgpack.encode(_prune(value, allowed))
+            self.size += len(data)
+            if self.size > _KEPT_LIMIT_BYTES:
+                raise BadDataError(f"the job's values take more than the limit of {_KEPT_LIMIT_BYTES >> 20} MiB")
+        except BadDataError as error:
+            self._fault = str(error)
+        except (OverflowError, UnicodeEncodeError, RecursionError) as error:
+            self._fault = f"the job holds an impossible value: {error}"
+        return None if self._fault else msgspec.Raw(data)
+
+    def unpacked(self) -> dict[str, Any]:
+        if self._fault:
+            raise BadDataError(self._fault)
+        try:
+            return msgspec.msgpack.decode(msgspec.msgpack.encode(self.members), type=dict[str, Any])
+        except RecursionError:
+            raise BadDataError("the job is nested too deeply") from None
 
 
 def _prune(value: Any, allowed: dict[str, Any] | None) -> Any:
@@ -106,14 +139,3 @@ def _prune(value: Any, allowed: dict[str, Any] | None) -> Any:
     if allowed is not None and isinstance(value, dict):
         return {key: _prune(value[key], inner) for key, inner in allowed.items() if key in value}
     return value
-
-
-def _explain_no_jobs(head: str) -> None:
-    try:
-        document = json.loads(head)
-    except ValueError:
-        document = None
-    if not isinstance(document, dict) or document.get("jobs") != []:
-        raise InputError("this JSON has no list of `jobs`, so it is not the output of `sacct --json`")
-    if document.get("errors"):
-        raise InputError(f"sacct reported errors instead of jobs: {json.dumps(document['errors'])[:500]}")

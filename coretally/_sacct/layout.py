@@ -11,6 +11,8 @@ from coretally._sacct.fields import FREE_TEXT, GOOD_COMMAND, KNOWN, PUBLISHED, c
 USUAL_DELIMITERS = ("|", ",", ";", "\t")
 _PREAMBLE_LINES = 20
 _DELIMITER_CHARS = 64
+COLUMN_LIMIT = 500  # sacct has about 120 fields
+_HEADER_CHARS = 20_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Layout:
 
 def header_names(cells: Sequence[str]) -> tuple[str, ...] | None:
     """The field names if `cells` is a header, else None."""
+    if len(cells) > COLUMN_LIMIT:
+        return None
     names = tuple(map(canonical, cells))
     is_header = ("JobID" in names or "JobIDRaw" in names) and len(KNOWN.intersection(names)) > 1
     return names if is_header and not any(name[:1].isdigit() for name in names) else None
@@ -55,11 +59,13 @@ def find_header(lines: Sequence[str], delimiter: str | None) -> tuple[int, Layou
                 "this is sacct's fixed-width output, which truncates values (such as CANCELLED+), so it "
                 f"cannot be billed. Export the jobs again with:\n  {GOOD_COMMAND}"
             )
-        if "jobid" not in line.lower():
+        if "jobid" not in line.lower() or len(line) > _HEADER_CHARS:
             continue
         candidates = [delimiter] if delimiter else [*USUAL_DELIMITERS, *_after_first_name(line)]
         best = max(candidates, key=lambda candidate: _score(line.split(candidate)))
         cells = line.split(best)
+        if len(cells) > COLUMN_LIMIT and header_names(cells[:COLUMN_LIMIT]):
+            raise InputError(f"the header has more than the limit of {COLUMN_LIMIT} columns")
         if names := header_names(cells):
             quoted = len(best) == 1 and (best in ",;\t" or '"' in line)
             return index, Layout(names, best, quoted, padded=any(cell != cell.strip() for cell in cells))

@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from coretally._errors import InputError
 from coretally._sacct.align import fits
 from coretally._sacct.layout import Layout
 
 ROW_LIMIT_CHARS = 200_000
 FIELD_LIMIT_CHARS = 65_536  # slurmdbd's own columns hold less
+_LINE_LIMIT_CHARS = 64 << 20
 _LINES_IN_A_QUOTE = 1000
 
 Line = tuple[int, list[str], int]  # number, pieces, length
@@ -24,9 +26,14 @@ def read_lines(stream: TextIO, unterminated: Callable[[], None]) -> Iterator[str
             unterminated()
             yield line
         else:
-            while (rest := stream.readline(ROW_LIMIT_CHARS)) and rest[-1] != "\n":
-                pass
+            _pass_rest_of_line(stream, len(line))
             yield line
+
+
+def _pass_rest_of_line(stream: TextIO, size: int) -> None:
+    while (rest := stream.readline(ROW_LIMIT_CHARS)) and rest[-1] != "\n":
+        if (size := size + len(rest)) > _LINE_LIMIT_CHARS:
+            raise InputError(f"a line is longer than the limit of {_LINE_LIMIT_CHARS >> 20} MiB")
 
 
 def split_lines(lines: Iterator[str], layout: Layout, first_number: int) -> Iterator[Line]:

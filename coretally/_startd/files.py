@@ -1,18 +1,17 @@
 """Read files of slot ads as polls: JSON Lines of snapshots, and `condor_status -json` or `-long`."""
 
-import json
-import re
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import msgspec
 from msgspec.structs import replace
 
 from coretally._errors import InputError
+from coretally._json import JsonReader
+from coretally._polls import PollSize, json_lines
 from coretally._startd import long_form
 from coretally._startd.fields import OSG_MARK, Selection
 from coretally._startd.snapshot import Snapshot
@@ -20,7 +19,6 @@ from coretally._text import open_text
 from coretally.schemas._raw import StartdAds, Unreadable
 
 _COLLECTOR = "file"  # stands for whichever collectors the file's maker asked
-_BLANKS = re.compile(r"\s*")
 
 
 class _Line(msgspec.Struct):
@@ -49,66 +47,76 @@ class Reader:
     def polls(self, stream: BinaryIO, name: str) -> Iterator[FilePoll]:
         """Raises InputError where the file as a whole cannot be read; what was yielded before that is sound."""
         empty = replace(self.empty, file=name, answered=[_COLLECTOR], silent=[])
-        try:
-            text, start = open_text(stream)
-            if (opening := start.lstrip()[:1]) == "{":
+        with open_text(stream) as (text, start):
+            if start.startswith("{"):
                 yield from self._json_lines(text, empty)
-            elif opening == "[":
-                yield from self._json_lists(text.read(), empty)
-            elif long_form.ASSIGNMENT.match(start):
+            elif start.startswith("["):
+                yield from self._json_lists(JsonReader(text), empty)
+            elif long_form.ASSIGNMENT.match(start) or not start:
                 yield from self._long(text, empty)
-            elif opening:
+            else:
                 raise InputError(
                     'it is not JSON Lines of {"time": ..., "ads": [...]}, nor the output of `condor_status -json` '
-                    "or `condor_status -long`"
+                    "or `condor_status -long`; delete any title above the data"
                 )
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"the file is damaged or cut short: {error}") from error
+
+    @property
+    def _wanted(self) -> set[str]:
+        return {name.lower() for name in (*self.selection.fields, OSG_MARK)}
 
     def _json_lines(self, text: TextIO, empty: StartdAds) -> Iterator[FilePoll]:
         failed = replace(empty, answered=[], silent=[_COLLECTOR])
-        for number, line in enumerate(text, 1):
-            if line.isspace():
-                continue
+        for place, (number, line) in enumerate(json_lines(text)):
             try:
-                poll = _decode_line(line.removeprefix("\ufeff"))
+                poll = _decode_line(line)
                 if not 0 < poll.time <= self.latest:
                     raise ValueError(f"its time, {poll.time:.0f}, is not a past moment in epoch seconds")
                 if poll.ads is None and not poll.unreachable:
                     raise ValueError('it has no "ads"')
             except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                if number == 1 and line.strip() == "{":
+                if place == 0 and line.strip() == b"{":
                     raise InputError("each poll must be on one line; `jq -c .` makes it so") from None
                 yield _nothing_but(failed, [Unreadable(number, f"the line is not a poll: {error}", None)])
                 continue
+            PollSize().add(number, len(line), len(poll.ads or ()))
             partly = replace(empty, silent=["another"]) if poll.ads else failed
             snapshot = Snapshot(partly if poll.unreachable else empty, self.selection, self.left_out)
             snapshot.add(0, zip(repeat(number), poll.ads or ()))
             yield FilePoll(int(poll.time), snapshot.bodies())
 
-    def _json_lists(self, text: str, empty: StartdAds) -> Iterator[FilePoll]:
+    def _json_lists(self, reader: JsonReader, empty: StartdAds) -> Iterator[FilePoll]:
         """Output that was appended to one file is a list after a list. An ad's line is its place among all."""
-        position, count = len(text) - len(text.lstrip()), 0
-        while position < len(text):
-            try:
-                ads, end = json.JSONDecoder().raw_decode(text, position)
-            except (ValueError, RecursionError) as error:
-                raise InputError(f"the JSON is damaged or cut short: {error}") from None
-            if not isinstance(ads, list):
-                raise InputError("a list of ads is followed by something else")
-            if ads and isinstance(ads[0], dict) and {"time", "ads"} <= set(ads[0]):
-                raise InputError(
-                    "it is a list of polls, and each must be on a line of its own; `jq -c '.[]'` makes it so"
-                )
-            yield from self._undated(list(enumerate(ads, count + 1)), empty)
-            position, count = _BLANKS.match(text, end).end(), count + len(ads)  # type: ignore[union-attr]
+        wanted, places = self._wanted, count(1)
+        for _ in reader.documents():
+            if reader.peek() != "[":
+                raise InputError(f"line {reader.line}: a list of ads is followed by something else")
+            ads: list[tuple[int, Any]] = []
+            size = PollSize()
+            for _ in reader.items():
+                ad = reader.value()
+                if isinstance(ad, dict) and "time" in ad and "ads" in ad:
+                    raise InputError(
+                        "it is a list of polls, and each must be on a line of its own; `jq -c '.[]'` makes it so"
+                    )
+                ads.append((next(places), _only(wanted, ad)))
+                size.add(reader.line, _size_of(ads[-1][1]))
+            yield from self._undated(ads, empty)
 
     def _long(self, text: TextIO, empty: StartdAds) -> Iterator[FilePoll]:
-        wanted = {name.lower() for name in (*self.selection.fields, OSG_MARK)}
         aside: list[Unreadable] = []
-        for ads in long_form.outputs(
-            long_form.read_ads(text, wanted, lambda at, why: aside.append(Unreadable(at, why, None)))
-        ):
+        size, aside_size = PollSize(), PollSize()
+
+        def set_aside(line: int, reason: str) -> None:
+            aside_size.add(line, len(reason))
+            aside.append(Unreadable(line, reason, None))
+
+        def measured() -> Iterator[long_form.Lined]:
+            for line, ad in long_form.read_ads(text, self._wanted, set_aside):
+                yield line, ad
+                size.add(line, _size_of(ad))
+
+        for ads in long_form.outputs(measured()):
+            size = PollSize()
             yield from self._undated(ads, empty)
         if aside:
             yield _nothing_but(replace(empty, answered=[], silent=[_COLLECTOR]), aside)
@@ -117,21 +125,27 @@ class Reader:
         """condor_status does not say when it ran, so the freshest ad gives the time."""
         if not ads:
             return
-        heard = [
-            int(value)
-            for _, ad in ads
-            if isinstance(ad, dict)
-            for name, value in ad.items()
-            if type(value) in (int, float) and name.lower() == "lastheardfrom" and 0 < value <= self.latest
-        ]
-        if not heard:
+        given = [ad["lastheardfrom"] for _, ad in ads if ad and "lastheardfrom" in ad]
+        if not (heard := [int(value) for value in given if type(value) in (int, float) and 0 < value <= self.latest]):
+            advice = f"Leave out `-attributes`, or give it: {','.join((*self.selection.fields, OSG_MARK))}"
             raise InputError(
                 "no ad has a LastHeardFrom that is a past time in epoch seconds, so the time of the poll is unknown. "
-                f"Leave out `-attributes`, or give it: {','.join((*self.selection.fields, OSG_MARK))}"
+                + (f"The first is {given[0]!r:.80}, where HTCondor prints a number" if given else advice)
             )
         snapshot = Snapshot(empty, self.selection, self.left_out)
         snapshot.add(0, ads)
         yield FilePoll(max(heard), snapshot.bodies())
+
+
+def _only(wanted: set[str], ad: Any) -> dict[str, Any] | None:
+    """Under names in lower case, as in the long form."""
+    if not isinstance(ad, dict):
+        return None
+    return {lower: value for name, value in ad.items() if (lower := name.lower()) in wanted}
+
+
+def _size_of(ad: object) -> int:
+    return len(repr(ad))
 
 
 def _nothing_but(failed: StartdAds, aside: list[Unreadable]) -> FilePoll:

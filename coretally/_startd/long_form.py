@@ -2,25 +2,28 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
+from coretally._errors import InputError
 from coretally._startd.fields import EXPRESSION, parent_of
+from coretally._text import is_remark
 
 Lined = tuple[int, dict[str, Any]]  # an ad and its first line
 
+LINE_LIMIT_CHARS = 1 << 20
 ASSIGNMENT = re.compile(r"\s*([A-Za-z_][\w.]*)\s*=(.*)")
-_STRING = re.compile(r'"((?:\\"|[^"])*)"')
-_STRINGS = re.compile(rf"\{{\s*(?:{_STRING.pattern}\s*,?\s*)*\}}")
+_STRING = re.compile(r'"([^"\\]*(?:\\"?[^"\\]*)*)"')
+_STRINGS = re.compile(rf"\{{\s*(?:{_STRING.pattern}\s*(?:,\s*)?)*\}}")
 _INTEGER = re.compile(r"-?\d{1,18}")
 _REAL = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
 _WORDS = {"true": True, "false": False, "undefined": None}
 
 
-def read_ads(lines: Iterable[str], wanted: Collection[str], set_aside: Callable[[int, str], None]) -> Iterator[Lined]:
+def read_ads(text: TextIO, wanted: Collection[str], set_aside: Callable[[int, str], None]) -> Iterator[Lined]:
     """Each ad's first line and its `wanted` attributes, under names in lower case."""
     ad: dict[str, Any] = {}
     first, fault = 0, None
-    for number, line in enumerate(_ended(lines), 1):
+    for number, line in _lines(text):
         if not line.strip():
             if fault:
                 set_aside(first, fault)
@@ -57,9 +60,16 @@ def outputs(ads: Iterable[Lined]) -> Iterator[list[Lined]]:
     yield list(current.values())
 
 
-def _ended(lines: Iterable[str]) -> Iterator[str]:
-    yield from lines
-    yield ""
+def _lines(text: TextIO) -> Iterator[tuple[int, str]]:
+    """Without remarks, and with a blank one at the end."""
+    number = 0
+    while line := text.readline(LINE_LIMIT_CHARS + 1):
+        number += 1
+        if len(line) > LINE_LIMIT_CHARS:
+            raise InputError(f"line {number} is longer than the limit of {LINE_LIMIT_CHARS >> 20} MiB")
+        if not is_remark(line):
+            yield number, line
+    yield number + 1, ""
 
 
 def _value(text: str) -> Any:

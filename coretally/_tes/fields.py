@@ -1,6 +1,7 @@
 """The allow-list. A task's commands, variables, scripts and URLs carry secrets, so nothing is copied unless named here.
 
-Keys leave in snake_case, even if they came in camelCase. Values leave unchanged or not at all. No error quotes one.
+Keys leave in snake_case, even if they came in camelCase. A state leaves in the standard's spelling. Other values
+leave unchanged or not at all. No error quotes one.
 """
 
 import math
@@ -16,6 +17,7 @@ from coretally.schemas._raw import CROMWELL_DESCRIPTION
 
 FAILURES = ("EXECUTOR_ERROR", "SYSTEM_ERROR", "PREEMPTED")
 FINAL = ("COMPLETE", "CANCELED", *FAILURES)
+STATES = ("UNKNOWN", "QUEUED", "INITIALIZING", "RUNNING", "PAUSED", "CANCELING", *FINAL)
 METADATA = (
     "USER_ID", "GROUP_NAME", "hostname", "slurm_id", "vm_size", "vm_vcpus_available", "vm_gpus_available",
     "vm_low_priority", "vm_price_per_hour_usd", "max_res_mem_used_gb",
@@ -37,8 +39,11 @@ def id_and_state(task: Any) -> tuple[str, str]:
     key = task.get("id") if isinstance(task, dict) else None
     if not (isinstance(key, str) and _ID.fullmatch(key)):
         raise BadDataError("the task has no id, or one that is not of letters, digits and .:@+-_")
-    state = task.get("state")
-    return key, state if isinstance(state, str) and _STATE.fullmatch(state) else "UNKNOWN"
+    if not isinstance(state := task.get("state"), str):
+        return key, "UNKNOWN"
+    if (standard := "_".join(state.upper().replace("-", " ").split())) in STATES:
+        return key, standard
+    return key, state if _STATE.fullmatch(state) else "UNKNOWN"
 
 
 def published(task: Any, tags: Collection[str]) -> dict[str, Any]:

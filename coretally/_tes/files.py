@@ -1,22 +1,23 @@
 """Read files of TES tasks as polls: a task, a list reply, or JSON Lines of `{"time": epoch, "tasks": [...]}`."""
 
+import io
 import json
-import re
-import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, BinaryIO, TextIO
 
 from msgspec.structs import replace
 
 from coretally._errors import BadDataError, InputError
-from coretally._tes.fields import FINAL, latest_time, published
+from coretally._json import JsonError, JsonReader
+from coretally._polls import PollSize, json_lines
+from coretally._tes.fields import FINAL, STATES, latest_time, published
 from coretally._text import open_text
 from coretally.schemas._raw import TesTasks, Unreadable
 
 _CHUNK_ROWS = 1000
-_BLANKS = re.compile(r"[\s\ufeff]*")
+_MOST_WARNINGS = 10
+_TELLING_CHARS = 100_000
 _TASK_KEYS = {"id", "state", "logs", "tags", "executors"}
 _MORE_PAGES = "the last reply has a next_page_token, so the server may have more pages"
 _FORMS = 'a TES task, a list reply, or a line of {"time": epoch, "tasks": [...]}'
@@ -35,11 +36,9 @@ class Reader:
 
     def polls(self, stream: BinaryIO, name: str) -> Iterator[tuple[int, list[TesTasks]]]:
         """Raises InputError where the file as a whole cannot be read; what was yielded before that is sound."""
-        try:
-            for line, document in _documents(open_text(stream)[0]):
+        with open_text(stream) as (text, start):
+            for line, document in _lines(text) if _is_json_lines(start) else _documents(JsonReader(text)):
                 yield self._poll(document, line, name)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"the file is damaged or cut short: {error}") from error
 
     def _poll(self, document: Any, line: int, name: str) -> tuple[int, list[TesTasks]]:
         rows: list[dict[str, Any]] = []
@@ -69,6 +68,11 @@ class Reader:
 
     def _note(self, task: dict[str, Any], row: dict[str, Any]) -> None:
         (self.unfinished.discard if row["state"] in FINAL else self.unfinished.add)(row["id"])
+        state, given = row["state"], task.get("state")
+        if state not in STATES and len(self.warnings) < _MOST_WARNINGS:
+            self.warnings[f"{state!r} is not a state of TES, so its tasks count as unfinished"] = None
+        elif state == "UNKNOWN" and given and str(given).strip().upper() != state:
+            self.warnings["some states are not words, so their tasks count as unfinished"] = None
         if task.keys() <= {"id", "state"}:
             self.warnings["some tasks have only an id and a state, and so no usage; ask for view=BASIC"] = None
         if task.get("name") and "name" not in row:
@@ -99,34 +103,51 @@ class Reader:
         return time and int(time), tasks
 
 
-def _documents(text: TextIO) -> Iterator[tuple[int, Any]]:
-    """Each JSON value with its line. In JSON Lines a bad line is one BadDataError, and the rest go on."""
-    lines = ((number, line.removeprefix("\ufeff")) for number, line in enumerate(text, 1))
-    head: list[tuple[int, str]] = []
-    for entry in lines:
-        head.append(entry)
-        if sum(not line.isspace() for _, line in head) == 2:
-            break
-    if not any(line.startswith("{") and isinstance(_parsed(line), dict) for _, line in head):
-        yield from _one_after_another(line for _, line in chain(head, lines))
-    else:
-        yield from ((number, _parsed(line)) for number, line in chain(head, lines) if line.strip())
+def _is_json_lines(start: str) -> bool:
+    """Whether one of the first two lines is a whole object. One too long to tell is taken for one."""
+    lines = [line for line in start.split("\n") if line.strip()][:2]
+    if start.startswith("{") and len(lines[0]) > _TELLING_CHARS:
+        return True
+    return any(map(_is_object, lines))
 
 
-def _parsed(line: str) -> Any:
+def _is_object(line: str) -> bool:
     try:
-        return json.loads(line)
-    except (ValueError, RecursionError) as error:
-        return BadDataError(f"the line is not JSON: {getattr(error, 'msg', 'it is too deep or too large')}")
+        return line.startswith("{") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
-def _one_after_another(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    text, position, line = "".join(lines), 0, 1
-    while (start := _BLANKS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", position, start)
+def _lines(text: TextIO) -> Iterator[tuple[int, Any]]:
+    """A bad line is one BadDataError, and the rest go on."""
+    for number, line in json_lines(text):
+        reader, size = JsonReader(io.TextIOWrapper(io.BytesIO(line), "utf-8")), PollSize()
+        line.clear()
         try:
-            document, position = json.JSONDecoder().raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"the file is not JSON, or is cut short ({error}); give {_FORMS}") from None
-        yield line, document
-        line += text.count("\n", start, position)
+            documents = [_document(reader, size, number) for _ in reader.documents()]
+        except JsonError as error:
+            documents = [BadDataError(error.cause)]
+        yield from ((number, document) for document in documents)
+
+
+def _documents(reader: JsonReader) -> Iterator[tuple[int, Any]]:
+    for _ in reader.documents():
+        line = reader.line
+        yield line, _document(reader, PollSize(), line)
+
+
+def _document(reader: JsonReader, size: PollSize, line: int) -> Any:
+    """It is kept as text until it is known to be within the limits."""
+
+    def value(levels: int) -> str:
+        if levels and reader.peek() == "[":
+            return f"[{','.join(value(0) for _ in reader.items())}]"
+        if levels > 1 and reader.peek() == "{":
+            return "{" + ",".join(f"{counted(json.dumps(name), 0)}:{value(1)}" for name in reader.members()) + "}"
+        return counted(reader.source(), 1)
+
+    def counted(text: str, rows: int) -> str:
+        size.add(line, len(text), rows)
+        return text
+
+    return json.loads(value(2))

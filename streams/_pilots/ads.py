@@ -56,7 +56,7 @@ def checked(row: tuple[Any, ...]) -> Ad:
     """Raises BadDataError."""
     if usual := all_usual([row]):
         return usual[0]
-    given = dict(zip(FIELDS, row, strict=False))
+    given = dict(zip(FIELDS, map(_without_point, row), strict=False))
 
     def require(name: str, check: Callable[[Any, str], Any], *, optional: bool = False) -> None:
         given[name] = None if optional and given[name] is None else check(given[name], name)
@@ -73,6 +73,11 @@ def checked(row: tuple[Any, ...]) -> Ad:
         require("TotalSlotCpus", values.required_count)
         require("TotalSlotGPUs", values.required_count, optional=True)
     return Ad(*map(_or_unknown, given.values(), _TYPES))
+
+
+def _without_point(value: Any) -> Any:
+    """pandas writes 4.0 for 4 in a column that has gaps."""
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 1 << 53 else value
 
 
 def _or_unknown(value: Any, kind: Any) -> Any:

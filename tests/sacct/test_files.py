@@ -17,7 +17,7 @@ from coretally.schemas._raw import Chunk, encode_chunk
 from coretally.schemas._rules import Rules
 from coretally.streams._offline import OfflineMeter
 from tests.support.deployment import CORETALLY
-from tests.support.samples import CAPTURES, MIB, comparable, job, reference_table, sacct, step
+from tests.support.samples import CAPTURES, MIB, T0, comparable, job, reference_table, sacct, step
 
 HEADER, ROWS = reference_table()
 PLAIN = [row for row in ROWS if row[2].split(".")[0] not in ("13", "14", "18", "19", "20", "21", "22", "24")]
@@ -62,6 +62,9 @@ FORMS = {
     ),
     "gzip": gzip.compress(joined([HEADER, *PLAIN]).encode()),
     "a title": "$ sacct -P > usage.txt\n\n" + joined([HEADER, *PLAIN]),
+    "a Markdown fence": "```text\n" + joined([HEADER, *PLAIN]) + "```\n",
+    "a fence around CSV": "```csv\n" + as_csv([HEADER, *PLAIN]) + "```",
+    "spaces around the cluster": joined([HEADER, *([f" {row[0]} ", *row[1:]] for row in PLAIN)]),
     "two files in one": joined([HEADER, *PLAIN[:20]]) + joined([HEADER, *PLAIN[20:]]),
     "two files with other columns": joined([HEADER, *PLAIN[:4]]) + joined(reverse([HEADER, *PLAIN[4:]])),
 }
@@ -114,6 +117,8 @@ def test_latin1_bytes_spoil_only_the_name(meter):
         (b"PK\x03\x04", "save the sheet as CSV"),
         (b"\x7fELF\0\0", "not text"),
         (b'{"jobs": [{"job_id": 1', "cut short"),
+        (b'Jobs of May\n{\n  "jobs": []\n}', "JSON begins on line 2"),
+        (b'{"jobs": [\n{},\n]}', "line 3: it is not JSON"),
         (b'{"nodes": []}', "no list of `jobs`"),
         (b'{"errors": [{"error": "Connection refused"}], "jobs": []}', "Connection refused"),
     ],
@@ -257,3 +262,31 @@ def test_damage_never_crashes_the_reader(edits):
 def test_a_cell_that_was_saved_in_another_form_is_named(meter, cells, cause):
     outcome = meter(sacct(job(7), job(101, **cells)))
     assert (outcome.status, len(outcome.rows), cause.lower() in outcome.err.lower()) == (3, 1, True), outcome.err
+
+
+@pytest.mark.parametrize("rewritten", ["1.01E+02", "1.01e+02"])
+def test_an_id_with_an_exponent_is_no_step_of_another_job(meter, rewritten):
+    outcome = meter(sacct(job(1), job(101, JobIDRaw=rewritten, TotalCPU="01:00")))
+    assert [(row["job_id"], row["cpu_seconds"]) for row in outcome.rows] == [("1", None)]
+    assert (outcome.status, f"line 3: set aside: {rewritten} is no job or step" in outcome.err) == (3, True)
+
+
+def test_a_step_whose_id_lost_its_point_is_not_billed_as_a_run(meter):
+    again = {"Submit": T0 + 10}
+    rows = (
+        job(14),
+        job(14, User="", **again),
+        job(15),
+        job(15, **again),
+        job(15, User="", JobName="allocation", Submit=T0 + 5),
+    )
+    outcome = meter(sacct(*rows, delimiter=","))
+    assert [row["job_id"] for row in outcome.rows] == ["14", "15", "15", "15"]
+    assert (outcome.status, "line 3: set aside: the row looks like step 14.0" in outcome.err) == (3, True)
+
+
+@pytest.mark.parametrize("form", ["```json\n{}\n```\n", "# May\n// by ada\n{}", "$ sacct --json\n{}\n\ufeff{}"])
+def test_json_that_was_pasted(meter, form):
+    jobs = json.loads(gzip.decompress((CAPTURES / "sacct.json.gz").read_bytes()))["jobs"][:2]
+    outcome = meter(form.replace("{}", json.dumps({"jobs": jobs})))
+    assert (outcome.status, [row["job_id"] for row in outcome.rows]) == (0, [str(each["job_id"]) for each in jobs])

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -102,8 +103,10 @@ def test_real_polls_give_one_pilot(meter):
         lambda data: data.decode().encode("utf-16"),
         lambda data: b"\xef\xbb\xbf\n" + data,
         lambda data: data + data,
+        lambda data: b"$ condor_status\n```text\n" + data + b"```\n",
+        lambda data: re.sub(rb'(ResidentSetSize("?:| =) \d+)', rb"\1.0", data),
     ],
-    ids=["plain", "gzip", "crlf", "utf-16", "bom", "twice"],
+    ids=["plain", "gzip", "crlf", "utf-16", "bom", "twice", "pasted", "with points"],
 )
 def test_condor_status_is_read_however_it_was_saved(meter, name, saved):
     [row] = meter(saved((ADS / name).read_bytes())).rows
@@ -211,9 +214,10 @@ def test_a_long_form_that_was_cut_loses_only_its_last_ad(meter):
         ("Name   OpSys  Arch  State\nslot1@a LINUX X86_64 Unclaimed\n", "condor_status -json"),
         (json.dumps(json.loads(line(900, pilot())), indent=1), "each poll must be on one line"),
         (f"[{line(900, pilot())}]", "it is a list of polls"),
+        ('[{"LastHeardFrom": "1767225600"}]', "The first is '1767225600'"),
         (Path("missing"), "no such file"),
     ],
-    ids=["projected", "cut", "table", "indented", "list", "missing"],
+    ids=["projected", "cut", "table", "indented", "list", "quoted", "missing"],
 )
 def test_a_file_that_cannot_be_read_says_why(meter, content, cause):
     outcome = meter(content)
@@ -224,3 +228,9 @@ def test_an_empty_file_and_polls_out_of_order_give_warnings(meter):
     assert "the file has no ads" in meter("").err
     outcome = meter(line(1800, pilot()) + line(900, pilot()))
     assert ([row["wall_seconds"] for row in outcome.rows], "older than one before it" in outcome.err) == ([1800], True)
+
+
+def test_a_list_that_is_not_only_of_strings_is_not_tried_in_every_way(meter):
+    names = '"a"   ' * 100
+    text = (ADS / "status-busy.long").read_text().replace("ChildName = {", f"ChildName = {{ {names} 1,")
+    assert names in text and [row["core_seconds"] for row in meter(text).rows] == [4 * 91]

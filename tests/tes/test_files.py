@@ -57,9 +57,26 @@ def test_every_sample(cli):
         json.dumps(DONE, indent=2) + json.dumps(OTHER, indent=2),
         json.dumps({"tasks": [DONE]}) + json.dumps({"tasks": [OTHER]}) + "{}",
         json.dumps(DONE) + "\n\n" + json.dumps(OTHER),
+        "```json\n" + json.dumps({"tasks": [DONE, OTHER]}, indent=2) + "\n```\n",
+        "# polls\n" + line(100, DONE) + "# later\n" + line(200, OTHER),
+        json.dumps([DONE | {"state": "complete"}, OTHER | {"state": " Executor error\t"}]),
+        json.dumps({"tasks": [DONE | {"description": "x" * 600_000}]}) + json.dumps({"tasks": [OTHER]}),
         gzip.compress((line(100, DONE) + line(150) + line(200, DONE, OTHER)).encode()),
     ],
-    ids=["reply", "windows", "utf-16", "array", "tasks", "pages run together", "a task a line", "polls in gzip"],
+    ids=[
+        "reply",
+        "windows",
+        "utf-16",
+        "array",
+        "tasks",
+        "pages run together",
+        "a task a line",
+        "a fence",
+        "comments",
+        "states as typed",
+        "long pages run together",
+        "polls in gzip",
+    ],
 )
 def test_forms(meter_tes, content):
     outcome = meter_tes(content)
@@ -93,6 +110,8 @@ def test_a_file_that_cannot_be_read(meter_tes, content, said):
         ({"tasks": [DONE], "next_page_token": "a"}, "more pages"),
         (task("RUNNING", log(10)), "not finished, and so not billed: 1"),
         (DONE | {"name": "align (sample=A)"}, "could hold a secret"),
+        (DONE | {"state": "COMPLETED"}, "'COMPLETED' is not a state of TES"),
+        (DONE | {"state": 5}, "some states are not words"),
         (DONE | {"tags": {}}, "in no workflow: 1"),
     ],
 )
