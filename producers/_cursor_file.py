@@ -14,6 +14,12 @@ from coretally.producers._outlet import Destination
 
 log = structlog.get_logger()
 
+_COLUMNS = """
+SELECT t.name, c.name, c.type, c."notnull", c.pk FROM sqlite_master t, pragma_table_info(t.name) c
+WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' ORDER BY t.name, c.cid
+"""
+_STORED = {"TEXT": "'text'", "BLOB": "'blob'", "INTEGER": "'integer', 'real'"}
+
 
 class CursorFile:
     """`schema` makes the tables, `topic (id)` among them, and sets the version. `advice` is for a damaged file."""
@@ -24,13 +30,20 @@ class CursorFile:
         self._lock, self._path = lock, path
         try:
             self._db = sqlite3.connect(path, check_same_thread=False)
+            self._db.text_factory = lambda data: data.decode(errors="replace")
             if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) == 0:
                 self._db.executescript(schema)
+            fault = _fault(self._db, schema) if version != 0 and version <= newest else None
+        except (UnicodeDecodeError, MemoryError):  # SQLite quotes a damaged name, and believes a damaged size
+            fault = "it is damaged"
         except sqlite3.DatabaseError as error:
-            lock.close()
-            if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                lock.close()
                 raise TransientError(f"cannot save the cursor {path}: {error}") from error
-            raise SetupError(f"the cursor {path} cannot be read ({error}). {advice}") from error
+            fault = str(error)
+        if fault:
+            lock.close()
+            raise SetupError(f"the cursor {path} cannot be read ({fault}). {advice}")
         if version > newest:
             self.__exit__()
             raise SetupError(f"the cursor {path} has format {version}; upgrade coretally")
@@ -55,7 +68,7 @@ class CursorFile:
     def _bind(self, destination: Destination, *rewind: str) -> bool:
         """Run `rewind` and return True if what was published before went to another topic or spool."""
         stored = self._db.execute("SELECT id FROM topic").fetchone()
-        known = Destination(*stored[0].split(" ")) if stored else Destination("")
+        known = Destination(*stored[0].split(" ", 1)) if stored else Destination("")
         lost = any(old and new and old != new for old, new in zip(known, destination, strict=True))
         if (merged := Destination(*(new or old for old, new in zip(known, destination, strict=True)))) != known:
             with self._changing():
@@ -64,3 +77,18 @@ class CursorFile:
                 for statement in rewind * lost:
                     self._db.execute(statement)
         return lost
+
+
+def _fault(db: sqlite3.Connection, schema: str) -> str | None:
+    """SQLite finds damage only on reading that page, which may be days later, and takes a value of any type."""
+    if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+        return str(verdict)
+    with contextlib.closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(schema)
+        if (columns := db.execute(_COLUMNS).fetchall()) != model.execute(_COLUMNS).fetchall():
+            return "it has other tables than a cursor"
+    for table in {table for table, *_ in columns}:
+        odd = (f"typeof(`{name}`) NOT IN ('null', {_STORED[kind]})" for own, name, kind, *_ in columns if own == table)
+        if db.execute(f"SELECT 1 FROM {table} WHERE {' OR '.join(odd)}").fetchone():
+            return f"a value in its table {table} is of the wrong type"
+    return None

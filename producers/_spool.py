@@ -21,6 +21,7 @@ log = structlog.get_logger()
 _LABEL, _VERSION = b"ctS", 1
 _HEADER_BYTES = 8  # the label, the version and a CRC-32
 _BLOCK_BYTES = 4096
+_LARGEST_BYTES = 16 << 20  # a chunk is one Kafka message, so a file that is cut here was damaged
 
 
 class SpoolError(TransientError):
@@ -56,7 +57,7 @@ class Spool:
                 draft.unlink()
             self._entries = deque(_Entry(int(path.stem), _on_disk(path.stat().st_size)) for path in waiting_in(folder))
             has_gap = any(later.number != entry.number + 1 for entry, later in pairwise(self._entries))
-            self.id = self._new_id() if has_gap or not (folder / "id").exists() else (folder / "id").read_bytes().hex()
+            self.id = self._new_id() if has_gap or not (folder / "id").exists() else _start_of(folder / "id").hex()
         except OSError as error:
             lock.close()
             raise SpoolError(f"cannot use the spool {folder}: {error.strerror}") from error
@@ -97,7 +98,7 @@ class Spool:
         try:
             while self._entries:
                 path = self._path(self._entries[0].number)
-                content = path.read_bytes() if path.exists() else b""
+                content = _start_of(path) if path.exists() else b""
                 chunk = content[_HEADER_BYTES:]
                 if content == _framed(chunk) and chunk:
                     return chunk
@@ -125,6 +126,11 @@ class Spool:
 
     def _path(self, number: int) -> Path:
         return self.folder / f"{number:012}.chunk"
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(min(path.stat().st_size, _LARGEST_BYTES))
 
 
 def _framed(chunk: bytes) -> bytes:

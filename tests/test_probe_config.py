@@ -109,6 +109,11 @@ def test_a_probe_that_is_off_sends_nothing(init):
     assert (settings.sinks.gratia, "EnableProbe is off" in outcome.err) == (None, True)
 
 
+def test_a_map_file_whose_name_is_too_long_does_not_exist(init):
+    outcome, _ = init(UserVOMapFile="m" * 300)
+    assert (outcome.status, "does not exist" in outcome.err) == (0, True)
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -1,6 +1,7 @@
 """Settings: `coretally.toml`, overridden by `CORETALLY_*` variables."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,7 +16,7 @@ from coretally._config.rules import RuleSettings
 from coretally._config.serving import MonitoringSettings, WebSettings
 from coretally._config.sinks import Sinks
 from coretally._config.sources import CumulusSettings, DigitsSettings, PoolSettings, SlurmSettings, TesSettings
-from coretally._config.values import Cluster, Name, Period
+from coretally._config.values import Cluster, Name, Period, small_text
 from coretally._errors import SetupError
 from coretally.schemas._raw import source_of
 
@@ -24,6 +25,7 @@ FILE_VARIABLE = "CORETALLY_CONFIG"
 WATCHED_KINDS = ("tes", "digits", "cumulus")
 STAGES = ("intake", "stream", *(f"sink-{name}" for name in Sinks.model_fields), "web")
 SOURCE_KINDS = ("slurm", "htcondor", *WATCHED_KINDS)
+_DEEP_KEY = re.compile(r"""^\[*(?:[\w \t"'-]+\.){100}""", re.MULTILINE)  # tomllib's memory grows with the square
 
 
 class Settings(BaseSettings):
@@ -133,12 +135,14 @@ def of_stage(settings: Settings, stage: str) -> Settings:
 
 
 def _toml_in(path: Path) -> dict[str, Any]:
+    if _DEEP_KEY.search(text := small_text(path)):
+        raise SetupError(f"{path} is nested too deeply")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise SetupError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        return tomllib.loads(text)
+    except ValueError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise SetupError(f"{path} is nested too deeply") from None
 
 
 def validated(values: dict[str, Any], origin: str) -> Settings:
@@ -168,12 +172,21 @@ def _describe(problem: Any) -> str:
     return f"{where}: " * bool(where) + message.removeprefix("Value error, ")
 
 
+def _anchored(path: Path, base: Path) -> Path:
+    if "\0" in str(path):
+        raise SetupError(f"the path {str(path)!r} in the settings has a NUL character")
+    try:
+        return base / path.expanduser()
+    except RuntimeError:
+        raise SetupError(f"the path {path} in the settings starts at the home of an unknown user") from None
+
+
 def _anchor_paths(section: BaseModel, base: Path) -> None:
     for name, value in section:
         if isinstance(value, Path):
-            setattr(section, name, base / value.expanduser())
+            setattr(section, name, _anchored(value, base))
         elif isinstance(value, dict):
-            value.update({key: base / path.expanduser() for key, path in value.items() if isinstance(path, Path)})
+            value.update({key: _anchored(path, base) for key, path in value.items() if isinstance(path, Path)})
         for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
             if isinstance(inner, BaseModel):
                 _anchor_paths(inner, base)

@@ -1,13 +1,15 @@
 """Turn a Gratia probe's ProbeConfig into the text of a settings file. No password or key is read."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.parsers import expat
 
+from coretally._config.values import small_file
 from coretally._errors import InputError
 
 _SERVICE = "/gratia-servlets/rmi"
@@ -36,15 +38,24 @@ class Translation:
 
 class _Probe:
     def __init__(self, path: Path) -> None:
+        found: list[dict[str, str]] = []
+
+        def take(name: str, attributes: dict[str, str]) -> None:
+            if name == "ProbeConfiguration":
+                found.append(attributes)
+
+        def refuse(name: str, *_: object) -> None:
+            raise InputError(f"{path} declares the XML entity {name[:80]}; write its value out in place")
+
+        parser = expat.ParserCreate()
+        parser.StartElementHandler, parser.EntityDeclHandler = take, refuse
         try:
-            root = ElementTree.fromstring(path.read_bytes().lstrip())
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            parser.Parse(small_file(path).lstrip(), True)
+        except (expat.ExpatError, ValueError, LookupError) as error:
             raise InputError(f"{path} is not well-formed XML: {error}") from None
-        if (element := next(root.iter("ProbeConfiguration"), None)) is None:
+        if not found:
             raise InputError(f"{path} has no ProbeConfiguration element")
-        self.path, self._values = path, element.attrib
+        self.path, self._values = path, found[0]
 
     def text(self, *names: str) -> str:
         """The first of these attributes that is set."""
@@ -118,7 +129,7 @@ def _cluster(probe: _Probe, out: Translation, site: str, cutover: datetime, *, g
         return
     if map_file := probe.file("UserVOMapFile"):
         out.section("[[rules.map]]", when=when, vo_map_file=map_file)
-        if not Path(map_file).is_file():
+        if not os.path.isfile(map_file):  # noqa: PTH113  # Path raises for a name that is too long
             out.notes.append(f"The map file {map_file} does not exist. Correct vo_map_file, or remove that rule.")
     if probe.flag("MapUnknownToGroup"):
         out.section("[[rules.map]]", when=when, vo_from_group=True)

@@ -101,7 +101,7 @@ class WorkflowSettings(Section):
         try:
             if self.name and not re.compile(self.name).groups:
                 raise ValueError("put the part of the name that is the workflow's in parentheses")
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise ValueError(f"name is not a regular expression: {error}") from None
         return self
 

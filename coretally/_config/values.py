@@ -1,5 +1,6 @@
 """The kinds of value that settings take."""
 
+import io
 import re
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -83,13 +84,28 @@ def checked(kind: Any, given: str, flag: str) -> str:
         raise SetupError(f"{flag}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
 
 
-def secret_in(path: Path, setting: str) -> SecretStr:
+def small_file(path: Path, setting: str = "", limit_bytes: int = 1 << 20) -> bytes:
+    """`setting` is the one that names the file."""
+    where = f"{setting}: " * bool(setting)
     try:
-        return SecretStr(path.read_text(encoding="utf-8-sig").rstrip("\r\n"))
+        with path.open("rb") as file:
+            content = file.read(limit_bytes + 1)
     except OSError as error:
-        raise SetupError(f"{setting}: cannot read {path}: {error.strerror}") from None
+        raise SetupError(f"{where}cannot read {path}: {error.strerror}") from None
+    if len(content) > limit_bytes:
+        raise SetupError(f"{where}{path} is larger than the limit of {limit_bytes >> 20} MiB")
+    return content
+
+
+def small_text(path: Path, setting: str = "", limit_bytes: int = 1 << 20) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(small_file(path, setting, limit_bytes)), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise SetupError(f"{setting}: {path} is not UTF-8 text") from None
+        raise SetupError(f"{setting}: " * bool(setting) + f"{path} is not UTF-8 text") from None
+
+
+def secret_in(path: Path, setting: str) -> SecretStr:
+    return SecretStr(small_text(path, setting).rstrip("\n"))
 
 
 class Section(BaseModel):

@@ -2,17 +2,15 @@
 
 from pathlib import Path
 
+from coretally._config.values import small_text
 from coretally._errors import SetupError
+
+_LIMIT_BYTES = 8 << 20
 
 
 def read_vo_map(path: Path) -> dict[str, tuple[str, str]]:
     """Each user's VO and its reportable spelling."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except OSError as error:
-        raise SetupError(f"vo_map_file: cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"vo_map_file: {path} is not UTF-8 text") from None
+    lines = small_text(path, "vo_map_file", _LIMIT_BYTES).splitlines()
     listed: dict[str, list[str]] = {"#voi": [], "#VOc": []}
     users: dict[str, str] = {}
     for number, line in enumerate(lines, 1):

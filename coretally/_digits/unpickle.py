@@ -13,6 +13,9 @@ from typing import Any
 
 from coretally._errors import BadDataError
 
+# An opcode of one byte can make an object of a hundred. DIGITS writes one for about every five bytes.
+_FREE_STEPS, _BYTES_FOR_A_STEP = 500_000, 4
+
 
 @dataclass(slots=True, eq=False, repr=False)  # objects can form cycles
 class Name:
@@ -56,9 +59,11 @@ _VALUES: dict[bytes, Callable[[bytes], Any]] = {
 def load(data: bytes) -> Any:
     machine = _Machine(io.BytesIO(data))
     try:
-        while (code := machine.stream.read(1)) != b".":
+        for _ in range(most := _FREE_STEPS + len(data) // _BYTES_FOR_A_STEP):
+            if (code := machine.stream.read(1)) == b".":
+                return machine.stack.pop()
             machine.step(code)
-        return machine.stack.pop()
+        raise BadDataError(f"the pickle has more than the limit of {most:,} opcodes for its size")
     except EOFError:
         raise BadDataError("the pickle is cut short") from None
     except (ValueError, IndexError, KeyError, AttributeError, TypeError):

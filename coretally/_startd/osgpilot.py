@@ -30,8 +30,10 @@ def read_database(path: Path, source: str, name: str) -> list[OsgPilotState]:
             db.text_factory = lambda data: data.decode(errors="replace")
             db.execute("BEGIN")  # both tables as of one moment
             rows = [row for table in _COLUMNS for row in _rows(db, table)]
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         raise InputError(f"{name}: cannot read it as osgpilot_meter's data.db: {error}") from error
+    except MemoryError:  # also when a damaged row claims a size of gigabytes
+        raise InputError(f"{name}: it is damaged, or too large for this process's memory") from None
     runs = [row["last_updated"] for _, row in rows if type(row.get("last_updated")) is int]
     last_run = max(runs, default=int(path.stat().st_mtime))  # an hour's outage makes it close and forget every pilot
     bodies = [OsgPilotState(source=source, file=name, last_run=last_run)]

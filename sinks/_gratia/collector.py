@@ -10,9 +10,11 @@ import httpx
 
 from coretally._config.sinks import GratiaSettings
 from coretally._errors import SetupError, TransientError
+from coretally._replies import ACCEPTED, read_body
 from coretally.sinks._gratia.records import envelope
 
 _TRY_LATER = (408, 425, 429)
+_REPLY_LIMIT_BYTES = 16 << 20
 
 
 class Frozen(NamedTuple):
@@ -38,7 +40,7 @@ class Collector:
             verify=_tls(settings),
             timeout=settings.timeout,
             trust_env=False,  # as Gratia's own library, which ignores proxy variables
-            headers={"Content-Type": "application/x-www-form-urlencoded"},
+            headers={"Content-Type": "application/x-www-form-urlencoded"} | ACCEPTED,
         )
         self._most_bytes = settings.bundle_bytes
 
@@ -84,12 +86,15 @@ class Collector:
     def _post(self, probe: str, texts: list[str]) -> _Refusal | None:
         url = self._settings.url
         try:
-            reply = self._client.post(url, content=_body(probe, texts))
+            with self._client.stream("POST", url, content=_body(probe, texts)) as reply:
+                body = read_body(reply, _REPLY_LIMIT_BYTES)
         except httpx.InvalidURL as error:
             raise SetupError(f"sinks.gratia.url: {error}") from error
         except httpx.HTTPError as error:
             raise TransientError(f"Gratia at {url}: {str(error) or type(error).__name__}") from error
-        status, text = reply.status_code, reply.text
+        if body is None:
+            raise TransientError(f"Gratia at {url} answered with more than the limit of {_REPLY_LIMIT_BYTES >> 20} MiB")
+        status, text = reply.status_code, body.decode(errors="replace")
         if (status, text) == (200, "OK"):
             return None
         if status == 413 or (status == 400 and 'missing key "command"' in text):  # Go drops too large a form
