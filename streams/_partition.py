@@ -2,19 +2,19 @@
 
 Outputs, table changes and the input position are committed in one Kafka transaction, and only then is the
 local store written. Any error must end the worker, so that its successor starts from what Kafka holds.
+
+The transaction runs on another thread, so that the worker can meter another partition meanwhile. Only the worker's own
+thread touches the store, and a partition meters nothing more until its store has the last commit.
 """
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import msgspec
 import structlog
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    KafkaError,
-    Message,
-    TopicPartition,
-)
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
 from coretally._errors import BadDataError, CoretallyError, SetupError
 from coretally._kafka.cluster import Cluster
@@ -46,16 +46,21 @@ class Position(msgspec.Struct, frozen=True):
 POSITION = Envelope("a partition's position", b"N", 1, Position)
 
 
+class _Committed(NamedTuple):
+    changes: dict[bytes, bytes | None]
+    checkpoint: Checkpoint
+    position: int
+
+
+_commits = ThreadPoolExecutor(2)
+
+
 class Partition:
     def __init__(self, cluster: Cluster, ledger: Ledger, number: int, store: Store, group: object) -> None:
         """Fences the last owner. `group` is the group's metadata, which only names where offsets go."""
-        self._cluster, self._ledger, self._number, self._store, self._group = (
-            cluster,
-            ledger,
-            number,
-            store,
-            group,
-        )
+        self._cluster, self._ledger, self._number = cluster, ledger, number
+        self._store, self._group = store, group
+        self._commit: Future[_Committed] | None = None  # one that the store does not have yet
         self._writer = TransactionalWriter(cluster, f"{ledger.group}.{number}")
         self._input_id, self._changelog_id = self._id_of(ledger.observations), self._id_of(ledger.changelog)
         self._position = -1  # until restored
@@ -109,9 +114,10 @@ class Partition:
         return position.next_offset
 
     def process(self, messages: Sequence[Fetched]) -> None:
-        """Meter the messages and commit them as one transaction."""
+        """Meter the messages, and begin to commit them as one transaction. `finish` gives its outcome."""
         if self._position < 0:
             raise AssertionError("restore first")
+        self.finish()
         if not (messages := self._unread(messages)):
             return
         table = Overlay(self._store)
@@ -127,16 +133,21 @@ class Partition:
                 for unit in batch:
                     try:
                         rollup.apply(unit)
-                    except (
-                        ArithmeticError,
-                        ValueError,
-                    ) as error:  # a workflow is a view, and must not stop the billing
+                    except (ArithmeticError, ValueError) as error:  # a view must not stop the billing
                         reason = f"{unit.workflow} may now be wrong: {unit.id} could not be rolled up: {error!r}"
                         outputs.rejects.append(self._reject(message, reason[:1000]))
             elif metered := self._meter(batch.rules).apply(table, batch):
                 outputs.add(metered)
         outputs.workflows = rollup.finish()
-        self._commit(table.changes, outputs, messages[-1].offset + 1)
+        self._commit = _commits.submit(self._transact, table.changes, outputs, messages[-1].offset + 1)
+
+    def finish(self, *, leaving: bool = False) -> None:
+        """Wait for the last commit, and write it to the store unless `leaving`: the next restore brings that."""
+        if self._commit:
+            committed = self._commit.result()
+            if not leaving:
+                self._store.write(committed.changes, committed.checkpoint)
+                self._commit, self._position = None, committed.position
 
     def _meter(self, label: str) -> Meter[tuple[bytes, bytes]]:
         if label not in self._meters:
@@ -174,7 +185,7 @@ class Partition:
             reason=reason,
         )
 
-    def _commit(self, changes: dict[bytes, bytes | None], outputs: Outputs, position: int) -> None:
+    def _transact(self, changes: dict[bytes, bytes | None], outputs: Outputs, position: int) -> _Committed:
         ledger, number = self._ledger, self._number
         marker = POSITION.pack(Position(self._input_id, position))
         written: list[int] = []
@@ -188,5 +199,5 @@ class Partition:
             for key, value in changes.items():
                 send(producer, ledger.changelog, value, key, number)
             send(producer, ledger.changelog, marker, POSITION_KEY, number, note_offset)
-        self._store.write(changes | {POSITION_KEY: marker}, Checkpoint(self._changelog_id, written[0] + 1, time.time()))
-        self._position = position
+        changes[POSITION_KEY] = marker
+        return _Committed(changes, Checkpoint(self._changelog_id, written[0] + 1, time.time()), position)

@@ -91,6 +91,7 @@ class _Worker:
         self._cluster, self._ledger = cluster, ledger
         self._owned: dict[int, Partition] = {}
         self._queued: dict[int, list[Fetched]] = {}
+        self._committing: Partition | None = None
         self._rebalances = 0
         # Not a member: fencing is by transactional id, so the broker need not check the group's generation.
         self._outsider = cluster.consumer(ledger.group)
@@ -124,9 +125,18 @@ class _Worker:
         threading.Thread(target=self._watch, daemon=True).start()
 
     async def _beat(self) -> None:
+        self._finish_commit()
         _pulse.beat()
         if self._retired.is_set():
             self._leave()
+
+    def _finish_commit(self, *, leaving: bool = False) -> None:
+        partition, self._committing = self._committing, None
+        try:
+            if partition:
+                partition.finish(leaving=leaving)
+        except Exception as error:
+            self._fail(error)
 
     def _watch(self) -> None:
         """Only to move on promptly. It is the fence that stops a retired worker from writing."""
@@ -143,6 +153,7 @@ class _Worker:
 
     async def _forget(self, *_: Any, **__: Any) -> None:
         """Another worker may own any partition during a rebalance, so each is fenced and restored anew."""
+        self._finish_commit(leaving=True)
         self._rebalances += 1
         self._owned.clear()
         self._queued.clear()
@@ -172,7 +183,10 @@ class _Worker:
             self._owned[number] = partition
         self._queued.setdefault(number, []).append(message)
         if message.last:  # one transaction for all that was fetched together; nothing awaits within it
-            self._owned[number].process(self._queued.pop(number))
+            (partition := self._owned[number]).process(self._queued.pop(number))
+            if self._committing is not partition:
+                self._finish_commit()
+                self._committing = partition
 
     def _fail(self, error: Exception) -> NoReturn:
         if isinstance(error, CoretallyError | KafkaException):

@@ -70,14 +70,19 @@ def rig(deployment):
     return Rig(deployment)
 
 
+def commit(owner, messages):
+    owner.process(messages)
+    owner.finish()
+
+
 def crash(*_):
     raise Crash
 
 
 def test_a_new_owner_with_no_store_goes_on_where_the_last_stopped(rig):
-    rig.owner().process(rig.add(1, 2))
+    commit(rig.owner(), rig.add(1, 2))
     rig.add(2, 3)
-    rig.owner().process(rig.input)
+    commit(rig.owner(), rig.input)
     assert rig.billed() == ["1", "2", "3"]
 
 
@@ -86,9 +91,9 @@ def test_a_crash_between_the_commit_and_the_store_repeats_nothing(rig, monkeypat
     owner = rig.owner(store)
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(Store, "write", crash)
-        owner.process(rig.add(1))
+        commit(owner, rig.add(1))
     rig.add(1, 2)
-    rig.owner(store).process(rig.input)
+    commit(rig.owner(store), rig.input)
     assert rig.billed() == ["1", "2"]
 
 
@@ -97,18 +102,44 @@ def test_a_crash_before_the_commit_loses_nothing(rig, monkeypatch):
     owner = rig.owner(store)
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(writing, "_retrying", lambda *_: (owner._writer.producer.flush(), crash()))
-        owner.process(rig.add(1))
+        commit(owner, rig.add(1))
     assert rig.cluster.end_offsets(rig.deployment.topics.usage, [0]) == {0: 1}  # written, and never committed
-    rig.owner(store).process(rig.input)
+    commit(rig.owner(store), rig.input)
     assert rig.billed() == ["1"]
 
 
 def test_an_owner_that_was_replaced_can_no_longer_write(rig):
     old, messages = rig.owner(), rig.add(1)
-    rig.owner().process(messages)
+    commit(rig.owner(), messages)
     with pytest.raises(KafkaException, match=r"(?i)fenced"):
-        old.process(messages)
+        commit(old, messages)
     assert rig.billed() == ["1"]
+
+
+def test_a_run_that_comes_again_while_its_commit_is_under_way_is_a_duplicate(rig):
+    owner, (first, again) = rig.owner(), rig.add(1, 1)
+    owner.process([first])
+    commit(owner, [again])
+    assert rig.billed() == ["1"]
+
+
+def test_nothing_is_metered_after_a_commit_that_failed_unnoticed(rig):
+    old, (first, second) = rig.owner(store := rig.store()), rig.add(1, 2)
+    rig.owner()
+    old.process([first])
+    for _ in range(2):
+        with pytest.raises(KafkaException, match=r"(?i)fenced"):
+            old.process([second])
+    assert (store.checkpoint(), rig.billed()) == (None, [])
+
+
+def test_a_commit_that_a_rebalance_overtook_comes_back_with_the_restore(rig):
+    owner = rig.owner(store := rig.store())
+    owner.process(rig.add(1))
+    owner.finish(leaving=True)
+    assert store.checkpoint() is None
+    commit(rig.owner(store), rig.add(1, 2))
+    assert rig.billed() == ["1", "2"]
 
 
 def test_a_retriable_error_is_retried_and_any_other_is_not():
@@ -133,7 +164,7 @@ def test_a_transaction_call_that_never_returns_is_given_up():
 
 
 def test_all_that_is_queued_is_one_transaction(rig):
-    rig.owner().process(rig.add(1, 2, 3))
+    commit(rig.owner(), rig.add(1, 2, 3))
     rig.owner()  # fencing waits for the commit marker
     assert rig.cluster.end_offsets(rig.deployment.topics.usage, [0]) == {0: 4}  # three records and one marker
 
@@ -141,7 +172,7 @@ def test_all_that_is_queued_is_one_transaction(rig):
 def test_a_dropped_message_stops_the_worker(rig):
     first, _, third = rig.add(1, 2, 3)
     with pytest.raises(CoretallyError, match="dropped offset 1"):
-        rig.owner().process([first, third])
+        commit(rig.owner(), [first, third])
     assert rig.billed() == []
 
 
@@ -150,13 +181,13 @@ def test_input_that_expired_stops_the_worker(rig):
     [deleted] = rig.cluster.admin.delete_records([TopicPartition(rig.ledger.observations, 0, 1)]).values()
     deleted.result()
     with pytest.raises(SetupError, match="deleted before they were metered"):
-        rig.owner().process([second._replace(previous=-1)])
+        commit(rig.owner(), [second._replace(previous=-1)])
 
 
 @pytest.mark.parametrize("fault", ["another changelog", "ahead", "older than the tombstones"])
 def test_a_store_that_does_not_match_the_changelog_is_thrown_away(rig, fault):
     store = rig.store()
-    rig.owner(store).process(rig.add(1))
+    commit(rig.owner(store), rig.add(1))
     kept = store.checkpoint()
     wrong = {
         "another changelog": Checkpoint("other", kept.next_offset, kept.written),
@@ -167,21 +198,21 @@ def test_a_store_that_does_not_match_the_changelog_is_thrown_away(rig, fault):
     }
     first, second = (f"uni:slurm:hpc:{number}:{T0}".encode() for number in (1, 2))
     store.write({second: store.get(first)}, wrong[fault])  # claims that job 2 has been billed
-    rig.owner(store).process(rig.add(1, 2))
+    commit(rig.owner(store), rig.add(1, 2))
     assert rig.billed() == ["1", "2"]
 
 
 def test_a_restore_that_is_interrupted_keeps_its_progress(rig):
-    rig.owner().process(rig.add(1))
+    commit(rig.owner(), rig.add(1))
     store = rig.store()
     next(Partition(rig.cluster, rig.ledger, 0, store, None).restore())
     assert store.checkpoint().next_offset > 0
-    rig.owner(store).process(rig.add(1, 2))
+    commit(rig.owner(store), rig.add(1, 2))
     assert rig.billed() == ["1", "2"]
 
 
 def test_a_lost_changelog_stops_the_worker(rig):
-    rig.owner().process(rig.add(1))
+    commit(rig.owner(), rig.add(1))
     rig.deployment.delete_topic(rig.ledger.changelog)
     open_ledger(rig.cluster)
     with pytest.raises(SetupError, match="has lost data"):
@@ -189,7 +220,7 @@ def test_a_lost_changelog_stops_the_worker(rig):
 
 
 def test_input_that_was_made_again_stops_the_worker(rig):
-    rig.owner().process(rig.add(1))
+    commit(rig.owner(), rig.add(1))
     rig.deployment.delete_topic(rig.ledger.observations)
     open_ledger(rig.cluster)
     with pytest.raises(SetupError, match="deleted and made again"):
@@ -204,7 +235,7 @@ def test_a_retired_generation_stops_for_good(rig):
 
 def test_a_message_that_is_no_batch_is_rejected_and_the_rest_go_on(rig):
     first, second = rig.add(1, 2)
-    rig.owner().process([first._replace(value=b"junk"), second])
+    commit(rig.owner(), [first._replace(value=b"junk"), second])
     rejects = wait_for(rig.deployment.rejects, "the reject")
     assert (rig.billed(), [reject["offset"] for reject in rejects]) == (["2"], [0])
 
@@ -213,7 +244,7 @@ def test_a_unit_that_cannot_be_rolled_up_does_not_stop_the_billing(rig, monkeypa
     first, second = rig.add(1, 2)
     unit = Unit("uni", "hpc", "job", "id", 1, "1_1", None, None, "done", None, (), workflow="w", role="task")
     monkeypatch.setattr(Tally, "note", lambda *_: 1 / 0)
-    rig.owner().process([first._replace(value=BATCH.pack([unit])), second])
+    commit(rig.owner(), [first._replace(value=BATCH.pack([unit])), second])
     [reject] = wait_for(rig.deployment.rejects, "the reject")
     assert (rig.billed(), reject["reason"].startswith("w may now be wrong")) == (["2"], True)
 
