@@ -12,7 +12,8 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from tests.support.gratia import Receiver, document_id, flatten, make_certificates
+from tests.support.certificates import Certificates
+from tests.support.gratia import Receiver, document_id, flatten
 from tests.support.waiting import wait_for
 
 CAPTURES = Path(__file__).parents[1] / "data/gratia"
@@ -284,7 +285,7 @@ def test_a_mistake_in_a_fault_fails_the_test():
 
 
 def test_tls_names_the_client_and_can_require_one(tmp_path, capfd):
-    certificates = make_certificates(tmp_path)
+    certificates = Certificates(tmp_path)
     anonymous, known = (ssl.create_default_context(cafile=certificates.ca) for _ in range(2))
     known.verify_flags |= ssl.VERIFY_X509_STRICT  # the default from Python 3.13 on
     known.load_cert_chain(certificates.client_certificate, certificates.client_key)

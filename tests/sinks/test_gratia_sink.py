@@ -12,8 +12,9 @@ from coretally._errors import SetupError
 from coretally.sinks._gratia import sink
 from coretally.sinks._gratia.entries import Page, decode_page
 from coretally.sinks._gratia.ledger import messages_of, open_sent_ledger
+from tests.support.certificates import Certificates
 from tests.support.deployment import in_background
-from tests.support.gratia import Receiver, make_certificates
+from tests.support.gratia import Receiver
 from tests.support.samples import at, record
 from tests.support.waiting import wait_for
 
@@ -376,7 +377,7 @@ def test_a_lost_ledger_topic_stops_the_sink(gratia):
 
 def test_tls_with_a_client_certificate(deployment, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
-    made = make_certificates(tmp_path)
+    made = Certificates(tmp_path)
     with Receiver(tls=made.server_context()) as receiver:
         gratia = Gratia(deployment, receiver)
         assert "CERTIFICATE_VERIFY_FAILED" in cli("check").out

@@ -9,6 +9,7 @@ import tomli_w
 from coretally import _config
 from coretally._broker.server import LocalBroker, free_port
 from coretally._kafka.cluster import Cluster
+from tests.support.certificates import make_certificate
 from tests.support.deployment import CORETALLY, Deployment
 from tests.support.relay import Relay
 
@@ -44,22 +45,13 @@ class Federation(Deployment):
         return path
 
     def certify(self, name, folder="."):
-        make_certificate(self.folder / folder, name, self.folder)
+        make_certificate(self.folder / folder, name, authority=self.folder / "authority.pem")
         return f"CN={name}"
 
 
 def cluster_of(path):
     kafka = _config.load(path).kafka
     return Cluster(kafka, kafka.bootstrap_servers)
-
-
-def make_certificate(folder, name, authority=None):
-    request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}".split()
-    if authority:
-        request += ["-CA", authority / "authority.pem", "-CAkey", authority / "authority.key"]
-        request += ["-addext", "basicConstraints=CA:FALSE"]
-    files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem"]
-    subprocess.run([*request, *files], check=True, capture_output=True)
 
 
 @contextlib.contextmanager

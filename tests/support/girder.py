@@ -14,18 +14,13 @@ From a reading of Kitware/cumulus and Kitware/HPCCloud (files from several revis
 import json
 import re
 import secrets
-import socket
-import socketserver
-import sys
-import threading
 import time
-from contextlib import suppress
 from email.message import Message
-from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.support.girder_flows import Store, iso, locked
+from tests.support.loopback import Handler, Server
 
 __all__ = ["READ_ONLY", "Girder", "Request"]
 
@@ -61,11 +56,11 @@ class Girder(Store):
         super().__init__()
         self.api_key, self.requests, self.refused = api_key, [], []
         self._keys, self._tokens, self._faults = {api_key: (self.admin, [FULL])}, {}, []
-        self._server = _Server(self)
-        self.url = f"http://127.0.0.1:{self._server.server_address[1]}{ROOT}"
+        self._server = Server(self, _Handler)
+        self.url = self._server.url + ROOT
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
@@ -209,62 +204,20 @@ def _filtered(collection, document, level=2):
     return fields | {"_accessLevel": level, "_modelType": collection}
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class _Handler(Handler):
     def do_GET(self):
         sent, target = self.rfile.read(int(self.headers.get("Content-Length", 0))), urlsplit(self.path)
         is_form = self.headers.get_content_type() == "application/x-www-form-urlencoded"
         request = Request(self.command, target.path.removeprefix(ROOT), dict(parse_qsl(target.query)), self.headers)
         if target.path.startswith(f"{ROOT}/"):
             kind = "application/json"
-            status, body = self.server.girder._answer(request, dict(parse_qsl(sent.decode())) if is_form else {})
+            status, body = self.server.owner._answer(request, dict(parse_qsl(sent.decode())) if is_form else {})
         else:
-            self.server.girder.requests.append(request)
+            self.server.owner.requests.append(request)
             kind, status, body = "text/html", 404, b"<h2>404 Not Found</h2>"
         if status is None:
             self.close_connection = True
             return
-        self.send_response(status)
-        for name, value in ("Content-Type", kind), ("Content-Length", len(body)):
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+        self.reply(status, kind, body)
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = 128
-
-    def __init__(self, girder):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.girder, self._errors, self._open = girder, [], set()
-
-    def process_request(self, connection, address):
-        self._open.add(connection)
-        super().process_request(connection, address)
-
-    def shutdown_request(self, connection):
-        self._open.discard(connection)
-        super().shutdown_request(connection)
-
-    def handle_error(self, *_):
-        if not isinstance(error := sys.exception(), ConnectionError):
-            self._errors.append(error)
-
-    def stop(self):
-        """Close kept-alive connections too, and raise what a handler or a `when` predicate raised."""
-        self.shutdown()
-        self.server_close()
-        for connection in self._open.copy():
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-        if self._errors:
-            raise self._errors[0]

@@ -1,21 +1,14 @@
 """A receiver that stands in for GRACC: it answers as gracc-collector does, and stages the faults of its broker."""
 
 import re
-import socket
-import socketserver
-import ssl
-import subprocess
-import sys
 import threading
-from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler
-from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.support.gracc import BadXml, document_id, flatten, flatten_record
+from tests.support.loopback import Handler, Server
 
-__all__ = ["Receiver", "document_id", "flatten", "make_certificates"]
+__all__ = ["Receiver", "document_id", "flatten"]
 
 PATH = "/gratia-servlets/rmi"
 FORM = "application/x-www-form-urlencoded"
@@ -55,17 +48,15 @@ class Receiver:
         self.body_limit, self.fault, self.refuses = body_limit, None, None
         self.published, self.requests = [], []
         self._lock = threading.Lock()
-        self._server = _Server(self, tls)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_address[1]}{PATH}"
+        self._server = Server(self, _Handler, tls)
+        self.url = self._server.url + PATH
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
         self._server.stop()
-        if self._server.errors:
-            raise self._server.errors[0]
 
     @property
     def documents(self):
@@ -130,12 +121,9 @@ def _replicated(bundle, size):
     return documents
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class _Handler(Handler):
     def do_POST(self):
-        receiver, size = self.server.receiver, int(self.headers.get("Content-Length", 0))
+        receiver, size = self.server.owner, int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(size)
         if len(body) < size:
             raise ConnectionError("the sender left in mid-request")
@@ -150,71 +138,6 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         request.status, content = reply
-        content = content.encode() if isinstance(content, str) else content
-        self.send_response(request.status)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
-
-
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True  # a fault that still blocks must not hold up the end of a test
-    request_queue_size = 128
-
-    def __init__(self, receiver, tls):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.receiver, self.tls, self.errors, self._open = receiver, tls, [], set()
-
-    def get_request(self):
-        connection, address = super().get_request()
-        if self.tls:  # the handshake happens at the first read, in the connection's own thread
-            connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
-        self._open.add(connection)
-        return connection, address
-
-    def close_request(self, connection):
-        self._open.discard(connection)
-        connection.close()
-
-    def handle_error(self, *_):
-        if not isinstance(error := sys.exception(), ConnectionError | ssl.SSLError):
-            self.errors.append(error)
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
-        for connection in self._open.copy():  # or a kept-alive connection would go on being served
-            with suppress(OSError):
-                socket.socket.shutdown(connection, socket.SHUT_RDWR)  # beneath TLS, which another thread is using
-
-
-class Certificates:
-    def __init__(self, folder):
-        self._folder, self.ca = folder, folder / "ca.pem"
-        self.client_certificate, self.client_key = folder / "client.pem", folder / "client.key"
-
-    def server_context(self, require_client=True):
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.ca)
-        context.load_cert_chain(self._folder / "server.pem", self._folder / "server.key")
-        context.verify_mode = ssl.CERT_REQUIRED if require_client else ssl.CERT_OPTIONAL
-        return context
-
-
-def make_certificates(folder):
-    """A CA, and signed by it a certificate for 127.0.0.1 and one with the common name `client`."""
-    folder = Path(folder).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=critical,CA:FALSE"
-    for name, options in {
-        "ca": "-addext keyUsage=critical,keyCertSign",
-        "server": f"{signed} -addext extendedKeyUsage=serverAuth -addext subjectAltName=IP:127.0.0.1",
-        "client": f"{signed} -addext extendedKeyUsage=clientAuth",
-    }.items():
-        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} {options}"
-        files = "-keyout", f"{name}.key", "-out", f"{name}.pem"
-        subprocess.run([*command.split(), *files], cwd=folder, check=True, capture_output=True)
-    return Certificates(folder)
+        self.reply(
+            request.status, "text/plain; charset=utf-8", content.encode() if isinstance(content, str) else content
+        )

@@ -2,8 +2,10 @@
 
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import Handler, Server
+
+_FIRST_ID = 100_001
 
 
 class Registry:
@@ -11,39 +13,33 @@ class Registry:
 
     def __init__(self):
         self.schemas, self.subjects, self.faults, self.logins = [], set(), [], set()
-        registry = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["schema"]
-                registry.logins.add(self.headers["Authorization"])
-                if registry.faults:
-                    return self.reply(status := registry.faults.pop(0), error_code=status, message="not this time")
-                registry.subjects.add(re.fullmatch("/subjects/(.+)/versions", self.path)[1])
-                registry.schemas += [schema] * (schema not in registry.schemas)
-                return self.reply(200, id=100_001 + registry.schemas.index(schema))
-
-            def do_GET(self):
-                if wanted := re.match(r"/schemas/ids/(\d+)", self.path):
-                    return self.reply(200, schema=registry.schemas[int(wanted[1]) - 100_001])
-                return self.reply(404, error_code=404, message="HTTP 404 Not Found")
-
-            def reply(self, status, **body):
-                self.send_response(status)
-                self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
-                self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._server = Server(self, _Handler)
+        self.url = self._server.url
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.05]).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
+
+
+class _Handler(Handler):
+    def do_POST(self):
+        registry = self.server.owner
+        schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["schema"]
+        registry.logins.add(self.headers["Authorization"])
+        if registry.faults:
+            return self._answer(status := registry.faults.pop(0), error_code=status, message="not this time")
+        registry.subjects.add(re.fullmatch("/subjects/(.+)/versions", self.path)[1])
+        registry.schemas += [schema] * (schema not in registry.schemas)
+        return self._answer(200, id=_FIRST_ID + registry.schemas.index(schema))
+
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if wanted := re.match(r"/schemas/ids/(\d+)", self.path):
+            return self._answer(200, schema=self.server.owner.schemas[int(wanted[1]) - _FIRST_ID])
+        return self._answer(404, error_code=404, message="HTTP 404 Not Found")
+
+    def _answer(self, status, **body):
+        self.reply(status, "application/vnd.schemaregistry.v1+json", json.dumps(body).encode())

@@ -2,22 +2,18 @@
 
 import base64
 import json
-import socket
-import socketserver
-import sys
 import threading
 import time
 import uuid
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
-from http.server import BaseHTTPRequestHandler
 from itertools import count, islice, zip_longest
 from operator import attrgetter
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from tests.support.loopback import Handler, Server
 from tests.support.tes_profiles import PROFILES, Attempt, Step, Task, with_secret
 from tests.support.tes_runner import Runner
 
@@ -89,18 +85,20 @@ class TesServer:
         self._lock, self._numbers = threading.RLock(), count(1)
         self.runner = Runner(self._lock)
         self.ran = self.runner.ran
-        self._server = _Server(self)
-        self.url = f"http://127.0.0.1:{self._server.server_address[1]}{self._profile.bases[0]}"
+        self._server = Server(self, _Handler)
+        self.url = self._server.url + self._profile.bases[0]
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
-        self._server.stop()
-        self.runner.stop()
-        if errors := self._server.errors + self.runner.errors:
-            raise errors[0]
+        try:
+            self._server.stop()
+        finally:
+            self.runner.stop()
+        if self.runner.errors:
+            raise self.runner.errors[0]
 
     def add(
         self, name="task", *, id=None, cores=1, ram_gb=None, tags=None, description=None, created=None,
@@ -288,52 +286,13 @@ class TesServer:
         return map(listing.__getitem__, indexes)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class _Handler(Handler):
     def do_GET(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query = parse_qs(url.query, keep_blank_values=True)
         last = {key: values[-1] for key, values in query.items()}
         request = Request(self.command, url.path, last, self.headers, time.monotonic())
-        request.status, headers, text = self.server.tes._answer(request, query, body)
-        content = text.encode()
-        self.send_response(request.status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(content), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
+        request.status, headers, text = self.server.owner._answer(request, query, body)
+        self.reply(request.status, "application/json", text.encode(), headers)
 
     do_POST = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True  # a hook that still blocks must not hold up the end of a test
-    request_queue_size = 128
-
-    def __init__(self, tes):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.tes, self.errors, self._open = tes, [], set()
-
-    def process_request(self, connection, address):
-        self._open.add(connection)
-        super().process_request(connection, address)
-
-    def close_request(self, connection):
-        self._open.discard(connection)
-        connection.close()
-
-    def handle_error(self, *_):
-        if not isinstance(error := sys.exception(), ConnectionError):
-            self.errors.append(error)
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
-        for connection in self._open.copy():  # or a kept-alive connection would go on being served
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
