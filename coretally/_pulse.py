@@ -6,6 +6,7 @@ oldest of those moments to other processes.
 
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -22,7 +23,8 @@ class _State:
     def __init__(self, path: Path | None) -> None:
         self.path, self.next_touch = path, 0.0
         self.turned: float | None = None
-        self.concerns: dict[str, float] = {}
+        self.concerns: dict[str, float] = {}  # replaced whole, so that it can be read without `renewing`
+        self.renewing = threading.Lock()
         self.owned: frozenset[tuple[str, int]] | None = None  # topics and partitions. None means all
         self.steps = self.failures = 0
         self.last_failure = ""
@@ -72,7 +74,8 @@ def beat() -> None:
 
 def met(concern: str, lasting: float = 0) -> None:
     """`concern` says what is wrong if this is not called again, within `lasting` seconds and the usual patience."""
-    state.concerns = state.concerns | {concern: time.time() + lasting}
+    with state.renewing:
+        state.concerns = state.concerns | {concern: time.time() + lasting}
 
 
 def step() -> None:
