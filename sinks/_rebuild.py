@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from confluent_kafka import Message
 
-from coretally._errors import SetupError, TransientError
+from coretally._errors import SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import read_range
@@ -29,8 +29,7 @@ class WholeUsage:
         """From `positions`, which it moves on."""
         ends = self._cluster.end_offsets(self._topic, self.positions)
         for messages in read_range(self._cluster, self._topic, dict(self.positions), ends):
-            if self._cluster.describe(self._topic) != self.info:
-                raise TransientError(f"{self._topic} has changed while it was being read")
+            self._cluster.require_unchanged(self._topic, self.info)
             yield messages
             self.positions |= {m.partition() or 0: (m.offset() or 0) + 1 for m in messages}
             self._report(sum(self.positions.values()), sum(ends.values()))

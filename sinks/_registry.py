@@ -94,8 +94,7 @@ class _Sink:
         return starts
 
     def _copy(self, messages: list[Message], group: object) -> dict[int, int]:
-        if self._cluster.describe(self._names.usage) != self._usage:
-            raise TransientError(f"{self._names.usage} has changed while it was being read")
+        self._cluster.require_unchanged(self._names.usage, self._usage)
         copies = [(message, value) for message in messages if (value := self._reframed(message))]
         positions = {partition: offset + 1 for _, partition, offset in map(position_of, messages)}
         offsets = [TopicPartition(self._names.usage, *at) for at in positions.items()]

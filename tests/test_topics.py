@@ -9,9 +9,9 @@ from confluent_kafka import KafkaError, KafkaException
 
 from coretally._errors import DeniedError, SetupError
 from coretally._kafka import topics
-from coretally._kafka.audit import faults_of
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import failure_of, subscribe, take
+from coretally._kafka.topic_check import faults_of
 from coretally.producers._outlet import Direct
 from tests.support.waiting import wait_for
 

@@ -115,12 +115,12 @@ def _check_rights(cluster: "Cluster", settings: Settings) -> None:
 def _check_topics(settings: Settings, cluster: "Cluster") -> str:
     from confluent_kafka import KafkaException
 
-    from coretally._kafka.audit import audit
     from coretally._kafka.generations import live_generation
     from coretally._kafka.ledger import require_same_partitions
+    from coretally._kafka.topic_check import check_topics
 
     try:
-        examined, faults = audit(cluster, None if settings.central else settings.site)
+        examined, faults = check_topics(cluster, None if settings.central else settings.site)
         if settings.central and (generation := live_generation(cluster)):
             require_same_partitions(cluster, generation)
     except KafkaException as error:

@@ -112,7 +112,7 @@ def _at_the_centre(
 
     with connected(settings, briefly=True) as cluster, temporary_scratch(settings.state_dir) as scratch:
         history = existing_history(cluster)
-        if history.open_replay and history.open_replay.is_taking_over:
+        if history.is_paused:
             raise CoretallyError("a replay is being promoted; reconcile once `coretally replay promote` has finished")
         applied = {key: found.applied for key, found in Tracker(cluster, history.live).reached().items()}
         usage = Usage(scratch, cluster, period)

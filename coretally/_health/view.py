@@ -63,9 +63,10 @@ class HealthView:
             part("Gratia's ledger", gratia.refresh)
         stages = part("the stages' lag", lambda: [self._stage(name, history.live) for name in settings.central_stages])
         rejects = part("the rejects", lambda: self._rejects.of(history.live.number))
-        paused = not history.may_write(history.live.number, replaying=False)
         corrections = gratia.counts if gratia else None
-        return Health(datetime.now(UTC), sources, stages or (), rejects or (), corrections, paused, unreadable)
+        return Health(
+            datetime.now(UTC), sources, stages or (), rejects or (), corrections, history.is_paused, unreadable
+        )
 
     def _sources(self) -> list[Source]:
         settings, names = self._settings, self._cluster.topics
@@ -73,8 +74,7 @@ class HealthView:
         if settings.central:
             accounts = {account.topic: account for account in self._accounts.read()}
         else:
-            own = names.of_site(settings.site)
-            accounts = dict.fromkeys(topic for topic in self._cluster.raw_topics() if topic.startswith(own))
+            accounts = dict.fromkeys(self._cluster.raw_topics(settings.site))
         by_source = {names.site_and_source(topic): account for topic, account in accounts.items()}
         heard, now = self._heartbeats.of(by_source), time.time()
         return [

@@ -22,11 +22,12 @@ _LONGEST_GAP_SECONDS = 10
 def watched(cluster: Cluster, stage: str, patience: float) -> Iterator[None]:
     """`cluster` must be for this alone."""
     ending, latest = threading.Event(), list[Lag]()
+    gap = min(_LONGEST_GAP_SECONDS, patience / 4)
 
     def look(meter: LagMeter, before: object) -> object:
         history = existing_history(cluster)
         latest[:] = [lag := meter.of(stage, history.live, _pulse.state.owned)]
-        paused = stage in ("intake", "stream") and not history.may_write(history.live.number, replaying=False)
+        paused = stage in ("intake", "stream") and history.is_paused
         if (reached := (lag.reached, _pulse.state.steps)) != before or lag.oldest is None or paused:
             _pulse.met(_CONCERN, gap)
         return reached
@@ -47,7 +48,6 @@ def watched(cluster: Cluster, stage: str, patience: float) -> Iterator[None]:
             yield Sample("coretally_stage_lag_seconds", lag.seconds(time.time()))
             yield Sample("coretally_stage_position_offsets", lag.reached)
 
-    gap = min(_LONGEST_GAP_SECONDS, patience / 4)
     _pulse.met(_CONCERN, gap)
     _pulse.state.gauges.append(samples)
     (thread := threading.Thread(target=watch, daemon=True)).start()

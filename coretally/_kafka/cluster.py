@@ -1,8 +1,6 @@
-"""One deployment's way into Kafka: clients with safe settings, and the admin calls that stages share."""
+"""One deployment's way into Kafka: a connection, and what stages ask about topics and offsets."""
 
 import ctypes
-import logging
-import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
@@ -13,7 +11,6 @@ from confluent_kafka import (
     IsolationLevel,
     KafkaError,
     KafkaException,
-    Producer,
     TopicCollection,
     TopicPartition,
 )
@@ -29,23 +26,19 @@ from confluent_kafka.cimpl import NewTopic
 
 from coretally._config.kafka import KafkaSettings
 from coretally._errors import DeniedError, SetupError, TransientError
+from coretally._kafka.connection import REQUEST_SECONDS as REQUEST_SECONDS
+from coretally._kafka.connection import Connection
 from coretally._kafka.topics import Topics
 
 T = TypeVar("T")
 Place = tuple[str, int]  # a topic and a partition
 
-REQUEST_SECONDS = 30
 _CONNECT_SECONDS = 10
 
 
 class TopicInfo(NamedTuple):
     id: str
     partitions: int
-
-
-def is_refused_login(error: KafkaError) -> bool:
-    """A connection that is lost while signing in has the same code."""
-    return error.code() == KafkaError._AUTHENTICATION and "invalid credentials" in error.str()
 
 
 def _immortal(client: T) -> T:
@@ -58,98 +51,11 @@ def _by_partition(offsets: Mapping[Place, int]) -> dict[int, int]:
     return {number: offset for (_, number), offset in offsets.items()}
 
 
-class Cluster:
+class Cluster(Connection):
     def __init__(self, settings: KafkaSettings, address: str) -> None:
-        self.settings, self.address = settings, address
+        super().__init__(settings, address)
         self.topics = Topics(settings.prefix)
-        self.servers = [server.strip() for server in address.split(",")]
-        self.protocol = ("SASL_" if settings.username else "") + ("SSL" if settings.tls else "PLAINTEXT")
-        self._last_error: KafkaError | None = None
         self._onlookers: dict[tuple[str, bool], Consumer] = {}
-        self._common: dict[str, Any] = {
-            "bootstrap.servers": address,
-            "client.id": "coretally",
-            "security.protocol": self.protocol,
-            "retry.backoff.ms": 10,
-            "reconnect.backoff.max.ms": 2000,
-            "enable.metrics.push": False,
-            "logger": logging.getLogger("librdkafka"),
-            "log_level": 2,  # anything milder also reaches error_cb or the caller
-            "error_cb": self._note_error,
-        }
-        if settings.tls_context():
-            files = {
-                "ssl.ca.pem": settings.ca,
-                "ssl.ca.location": settings.ca_file,
-                "ssl.certificate.location": settings.certificate_file,
-                "ssl.key.location": settings.key_file or settings.certificate_file,
-            }
-            self._common |= {name: str(value) for name, value in files.items() if value}
-        if password := settings.secret():
-            self._common |= {
-                "sasl.mechanism": "SCRAM-SHA-512",
-                "sasl.username": settings.username,
-                "sasl.password": password.get_secret_value(),
-            }
-
-    def _note_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error
-
-    def explain(self, failure: object) -> str:
-        """A refused login or connection shows only as a time-out, so add what the client last reported."""
-        if isinstance(failure, KafkaException) and failure.args:
-            failure = failure.args[0]
-        text = failure.str() if isinstance(failure, KafkaError) else str(failure)
-        cause, self._last_error = self._last_error, None
-        if cause and is_refused_login(cause):
-            return self.refused_login()
-        return f"Kafka at {self.address}: {text}" + (f" ({cause.str()})" if cause else "")
-
-    def refused_login(self) -> str:
-        return (
-            f"Kafka at {self.address} refuses the login {self.settings.username}: the password is wrong, or the login "
-            "has been revoked or rotated"
-        )
-
-    def cause_of(self, error: Exception) -> str:
-        return self.explain(error) if isinstance(error, KafkaException) else str(error)
-
-    def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
-        return Producer(
-            self._common
-            | {
-                "enable.idempotence": True,
-                "partitioner": "murmur2_random",
-                "compression.type": "lz4",
-                "linger.ms": 20,
-                "queue.buffering.max.kbytes": 32 << 10,
-                "message.timeout.ms": 2 * REQUEST_SECONDS * 1000,
-                **(extra or {}),
-            }
-        )
-
-    def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
-        """Reads committed data only, commits nothing by itself, and fails if its next offset has expired."""
-        session_ms = int(self.settings.session_timeout * 1000)
-        return Consumer(
-            self._common
-            | {
-                "group.id": group,
-                "isolation.level": "read_committed",
-                "enable.auto.commit": False,
-                "enable.auto.offset.store": False,
-                "auto.offset.reset": "error",
-                "check.crcs": True,
-                "session.timeout.ms": session_ms,
-                "heartbeat.interval.ms": min(1000, session_ms // 4),
-                "fetch.wait.max.ms": 100,
-                "fetch.queue.backoff.ms": 10,
-                "fetch.max.bytes": 2 << 20,
-                "queued.max.messages.kbytes": 8 << 10,
-                **(extra or {}),
-            }
-        )
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -164,9 +70,10 @@ class Cluster:
             self.admin.poll(0)
             raise TransientError(self.explain(error)) from error
 
-    def raw_topics(self) -> list[str]:
-        """Those that this client may see."""
-        return [topic for topic in self.topic_names() if re.match(self.topics.raw_pattern, topic)]
+    def raw_topics(self, site: str = "") -> list[str]:
+        """Those that this client may see, of one site or of all."""
+        own = self.topics.of_site(site)
+        return [topic for topic in self.topic_names() if self.topics.is_raw(topic) and topic.startswith(own)]
 
     def describe(self, topic: str) -> TopicInfo | None:
         return self.describe_all([topic]).get(topic)
@@ -176,6 +83,11 @@ class Cluster:
         if (info := self.describe(topic)) is None:
             raise SetupError(f"there is no topic {topic} yet; `coretally up` creates it")
         return info
+
+    def require_unchanged(self, topic: str, known: TopicInfo) -> None:
+        """Offsets mean nothing in a topic that has been deleted and made again."""
+        if self.describe(topic) != known:
+            raise TransientError(f"{topic} has changed while it was being read")
 
     def describe_all(self, topics: Iterable[str]) -> dict[str, TopicInfo]:
         """Those that exist."""
@@ -193,14 +105,9 @@ class Cluster:
                     raise TransientError(self.explain(error)) from error
         return existing
 
-    def denied(self, action: str) -> DeniedError:
-        return DeniedError(
-            f"Kafka at {self.address} does not allow {self.settings.username or 'this client'} to {action}"
-        )
-
     def _may_not_create(self, topic: str) -> DeniedError:
         remedy = "`coretally stage add`"
-        if re.match(self.topics.raw_pattern, topic):
+        if self.topics.is_raw(topic):
             remedy = "`coretally site add {} --source {}`".format(*self.topics.site_and_source(topic))
         return self.denied(f"create {topic}, which is missing. The centre's administrator makes it with {remedy}")
 

@@ -51,11 +51,16 @@ class History:
         """That from which the live generation came."""
         return self.replays.get(self.live.number)
 
+    @property
+    def is_paused(self) -> bool:
+        """Whether a promotion has shut out the live generation's meters."""
+        return (replay := self.open_replay) is not None and replay.is_taking_over
+
     def may_write(self, number: int, *, replaying: bool) -> bool:
         replay = self.open_replay
         if replaying:
             return replay is not None and replay.number == number and replay.phase in (Phase.REPLAYING, Phase.FENCING)
-        return number == self.live.number and not (replay and replay.is_taking_over)
+        return number == self.live.number and not self.is_paused
 
 
 _READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()

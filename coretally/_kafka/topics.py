@@ -1,5 +1,6 @@
 """The names of a deployment's topics and groups, and the settings that each topic needs."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -58,6 +59,9 @@ class Topics:
     @property
     def raw_pattern(self) -> str:
         return rf"^{self.prefix}\.raw\.[a-z0-9-]+\.[a-z0-9-]+$"
+
+    def is_raw(self, topic: str) -> bool:
+        return re.match(self.raw_pattern, topic) is not None
 
     def site_and_source(self, raw_topic: str) -> tuple[str, str]:
         _, _, site, source = raw_topic.split(".")

@@ -18,7 +18,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 
 from coretally import _pulse
 from coretally._config.sinks import BigQuerySettings
-from coretally._errors import SetupError, TransientError
+from coretally._errors import SetupError
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import position_of, subscribe, take
@@ -133,8 +133,7 @@ class _Sink:
                 raise KafkaException(at.error)
 
     def _deliver(self, messages: list[Message]) -> None:
-        if self._cluster.describe(self._topic) != self._usage:
-            raise TransientError(f"{self._topic} has changed while it was being read")
+        self._cluster.require_unchanged(self._topic, self._usage)
         # One fetch can span a rebalance, and so hold messages that are another's or are already written.
         unread: dict[int, dict[int, Message]] = {}
         for message in messages:

@@ -18,7 +18,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 from coretally import _pulse
 from coretally._config.sinks import GratiaSettings
 from coretally._disk import try_lock
-from coretally._errors import SetupError, TransientError
+from coretally._errors import SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import position_of, read_range
@@ -127,7 +127,7 @@ class _Sink:
         ends = cluster.end_offsets(topic, range(self._usage.partitions), settled=True)
         stored = self._index.positions(self._usage.id)
         if all(end <= stored.get(number, 0) for number, end in ends.items()):
-            self._require_same_topic()
+            cluster.require_unchanged(topic, self._usage)
             return False
         for messages in read_range(cluster, topic, {n: stored.get(n, OFFSET_BEGINNING) for n in ends}, ends):
             if self._stop.is_set():
@@ -171,13 +171,9 @@ class _Sink:
                     self._commit(page)
                     log.info("sent", records=sum(refusal is None for _, refusal in page.outcomes))
 
-    def _require_same_topic(self) -> None:
-        if self._cluster.describe(self._cluster.topics.usage) != self._usage:
-            raise TransientError(f"{self._cluster.topics.usage} has changed while it was being read")
-
     def _commit(self, page: Page, positions: dict[int, int] | None = None) -> None:
         names = self._cluster.topics
-        self._require_same_topic()
+        self._cluster.require_unchanged(names.usage, self._usage)
         page.positions = [(self._usage.id, *at) for at in (positions or {}).items()]
         offsets = [TopicPartition(names.usage, *at) for at in (positions or {}).items()]
         with self._writer.transaction(offsets, self._group) as producer:

@@ -1,6 +1,5 @@
 """Find the topics of a deployment whose settings could lose data or split a key's state."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from coretally._kafka import topics
@@ -13,14 +12,10 @@ _EXACT = ("cleanup.policy", "retention.ms", "retention.bytes", "message.timestam
 _KAFKA_S_OWN = ("__consumer_offsets", "__transaction_state")
 
 
-def audit(cluster: Cluster, site: str | None) -> tuple[int, list[str]]:
+def check_topics(cluster: Cluster, site: str | None) -> tuple[int, list[str]]:
     """How many topics could be examined, and what is wrong with them. With `site`, only its raw topics are."""
     names, metadata = cluster.topics, cluster.admin.list_topics(timeout=REQUEST_SECONDS)
-    shapes = {
-        topic: Shape(1, topics.RAW)
-        for topic in metadata.topics
-        if re.match(names.raw_pattern, topic) and topic.startswith(names.of_site(site or ""))
-    }
+    shapes = dict.fromkeys(cluster.raw_topics(site or ""), Shape(1, topics.RAW))
     if site is None and (generation := live_generation(cluster)):
         shapes |= names.central(generation.number, generation.partitions)
         shapes |= dict(names.of_sinks(generation.partitions).values())

@@ -1,0 +1,114 @@
+"""Kafka clients with safe settings and one login, and their failures in words."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+
+from coretally._config.kafka import KafkaSettings
+from coretally._errors import DeniedError
+
+REQUEST_SECONDS = 30
+
+
+def is_refused_login(error: KafkaError) -> bool:
+    """A connection that is lost while signing in has the same code."""
+    return error.code() == KafkaError._AUTHENTICATION and "invalid credentials" in error.str()
+
+
+class Connection:
+    def __init__(self, settings: KafkaSettings, address: str) -> None:
+        self.settings, self.address = settings, address
+        self.servers = [server.strip() for server in address.split(",")]
+        self.protocol = ("SASL_" if settings.username else "") + ("SSL" if settings.tls else "PLAINTEXT")
+        self._last_error: KafkaError | None = None
+        self._common: dict[str, Any] = {
+            "bootstrap.servers": address,
+            "client.id": "coretally",
+            "security.protocol": self.protocol,
+            "retry.backoff.ms": 10,
+            "reconnect.backoff.max.ms": 2000,
+            "enable.metrics.push": False,
+            "logger": logging.getLogger("librdkafka"),
+            "log_level": 2,  # anything milder also reaches error_cb or the caller
+            "error_cb": self._note_error,
+        }
+        if settings.tls_context():
+            files = {
+                "ssl.ca.pem": settings.ca,
+                "ssl.ca.location": settings.ca_file,
+                "ssl.certificate.location": settings.certificate_file,
+                "ssl.key.location": settings.key_file or settings.certificate_file,
+            }
+            self._common |= {name: str(value) for name, value in files.items() if value}
+        if password := settings.secret():
+            self._common |= {
+                "sasl.mechanism": "SCRAM-SHA-512",
+                "sasl.username": settings.username,
+                "sasl.password": password.get_secret_value(),
+            }
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+    def explain(self, failure: object) -> str:
+        """A refused login or connection shows only as a time-out, so add what the client last reported."""
+        if isinstance(failure, KafkaException) and failure.args:
+            failure = failure.args[0]
+        text = failure.str() if isinstance(failure, KafkaError) else str(failure)
+        cause, self._last_error = self._last_error, None
+        if cause and is_refused_login(cause):
+            return self.refused_login()
+        return f"Kafka at {self.address}: {text}" + (f" ({cause.str()})" if cause else "")
+
+    def refused_login(self) -> str:
+        return (
+            f"Kafka at {self.address} refuses the login {self.settings.username}: the password is wrong, or the login "
+            "has been revoked or rotated"
+        )
+
+    def denied(self, action: str) -> DeniedError:
+        return DeniedError(
+            f"Kafka at {self.address} does not allow {self.settings.username or 'this client'} to {action}"
+        )
+
+    def cause_of(self, error: Exception) -> str:
+        return self.explain(error) if isinstance(error, KafkaException) else str(error)
+
+    def producer(self, extra: Mapping[str, Any] | None = None) -> Producer:
+        return Producer(
+            self._common
+            | {
+                "enable.idempotence": True,
+                "partitioner": "murmur2_random",
+                "compression.type": "lz4",
+                "linger.ms": 20,
+                "queue.buffering.max.kbytes": 32 << 10,
+                "message.timeout.ms": 2 * REQUEST_SECONDS * 1000,
+                **(extra or {}),
+            }
+        )
+
+    def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
+        """Reads committed data only, commits nothing by itself, and fails if its next offset has expired."""
+        session_ms = int(self.settings.session_timeout * 1000)
+        return Consumer(
+            self._common
+            | {
+                "group.id": group,
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "enable.auto.offset.store": False,
+                "auto.offset.reset": "error",
+                "check.crcs": True,
+                "session.timeout.ms": session_ms,
+                "heartbeat.interval.ms": min(1000, session_ms // 4),
+                "fetch.wait.max.ms": 100,
+                "fetch.queue.backoff.ms": 10,
+                "fetch.max.bytes": 2 << 20,
+                "queued.max.messages.kbytes": 8 << 10,
+                **(extra or {}),
+            }
+        )
