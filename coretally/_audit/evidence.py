@@ -6,13 +6,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from coretally._audit.raw import Received, received
-from coretally._errors import BadDataError
+from coretally._audit.raw import batches_of, raw_topic
 from coretally._kafka.cluster import Cluster
+from coretally._kafka.raw import raw_messages
 from coretally._sacct.fields import id_column_of, job_of_step
-from coretally.schemas._raw import Body, SacctJson, SacctRows, StartdAds, TrackedBody, decode_chunk
+from coretally.schemas._raw import Body, SacctJson, SacctRows, StartdAds, TrackedBody
 from coretally.schemas._replay import Replay
 from coretally.schemas._usage import UsageRecord
+from coretally.streams._batch import Batch
 
 
 class RawRow(Struct):
@@ -48,21 +49,17 @@ def evidence_of(cluster: Cluster, record: UsageRecord, replay: Replay | None) ->
         return Evidence(gone=True)
     oldest, end = cluster.start_offsets(origin.topic, [0])[0], cluster.end_offsets(origin.topic, [0])[0]
     evidence = Evidence(gone=origin.first_offset < oldest)
-    for message in received(
-        cluster, origin.topic, info.id, max(oldest, origin.first_offset), min(end, origin.last_offset + 1)
-    ):
-        if replay and replay.exclusion_of(info.id, message.offset):
-            continue
-        try:
-            chunk = decode_chunk(message.value)
-        except BadDataError:
+    topic = raw_topic(cluster.topics, origin.topic, info.id)
+    first, after = max(oldest, origin.first_offset), min(end, origin.last_offset + 1)
+    for message in raw_messages(cluster, origin.topic, first, after):
+        if (replay and replay.exclusion_of(info.id, message.offset)) or (chunk := message.chunk()) is None:
             continue
         body, polled = chunk.body, datetime.fromtimestamp(chunk.time_by(message.appended), UTC)
         if not isinstance(body, StartdAds):
             found = _rows_of(body, record)
             evidence.rows += [RawRow(message.offset, polled, body.file, line, values) for line, values in found]
         elif any(record.job_id in row for row in body.rows):
-            _add_sample(evidence.samples, message, record)
+            _add_sample(evidence.samples, message.offset, batches_of(topic, message), record)
     return evidence
 
 
@@ -91,14 +88,12 @@ def _rows_of(body: Body, record: UsageRecord) -> Iterator[tuple[int, dict[str, A
             yield line, values
 
 
-def _add_sample(samples: list[Sample], message: Received, record: UsageRecord) -> None:
+def _add_sample(samples: list[Sample], offset: int, batches: list[Batch], record: UsageRecord) -> None:
     assert record.start_time and record.end_time
     start, end = int(record.start_time.timestamp()), int(record.end_time.timestamp())
-    for seen in (seen for batch in message.batches() if batch.pool for seen in batch.pool.sightings):
+    for seen in (seen for batch in batches if batch.pool for seen in batch.pool.sightings):
         if record.record_id.endswith(f":{seen.slot.name}:{seen.slot.started}:{start}"):
             seconds = min(seen.heard, end) - start - sum(sample.seconds for sample in samples)
             if seconds > 0:
                 heard = datetime.fromtimestamp(seen.heard, UTC)
-                samples.append(
-                    Sample(message.offset, seen.line, heard, seconds, seen.claimed, seen.busy, seen.used_bytes)
-                )
+                samples.append(Sample(offset, seen.line, heard, seconds, seen.claimed, seen.busy, seen.used_bytes))

@@ -5,20 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import msgspec
-import polars
-
 from coretally._audit.findings import Finding, Found, in_period
-from coretally._audit.raw import Received, received
+from coretally._audit.raw import batches_of, raw_topic
 from coretally._audit.usage import Usage
-from coretally._kafka.accounts import RawExtent, raw_extents
+from coretally._errors import BadDataError
 from coretally._kafka.generations import History
+from coretally._kafka.raw import RawExtent, RawMessage, raw_extents, raw_messages
 from coretally._kafka.reading import read_all
+from coretally._kafka.rejects import reject_in
 from coretally._scratch.records import PILOT_KEY
-from coretally.schemas._accounts import Reject
 from coretally.schemas._replay import Replay
 from coretally.sinks._copy import Selection
-from coretally.sinks._store.frames import Frame
 from coretally.streams._batch import Batch
 from coretally.streams._pilots.meter import pool_key
 
@@ -36,7 +33,6 @@ class _Row(NamedTuple):
 
 
 _COLUMNS = "topic_id VARCHAR, position BIGINT, line BIGINT, sort VARCHAR, key VARCHAR, time BIGINT, place BIGINT"
-_SCHEMA = {name: polars.String if name in ("topic_id", "sort", "key") else polars.Int64 for name in _Row._fields}
 
 
 def account_for_rows(
@@ -56,8 +52,9 @@ def account_for_rows(
             fates[names[key]].update(counted)
             waiting += rows
             if len(waiting) >= _AT_ONCE:
-                _store(usage, "raw_rows", waiting)
-    _store(usage, "raw_rows", waiting)
+                scratch.add_rows("raw_rows", waiting)
+                waiting = []
+    scratch.add_rows("raw_rows", waiting)
     _load_rejects(usage, history.live.number)
     _decide(usage)
     for key, fate, count in scratch.run("SELECT topic_id, fate, count(*) FROM fates GROUP BY ALL"):
@@ -73,14 +70,6 @@ def account_for_rows(
     return dict(sorted(fates.items()))
 
 
-def _store(usage: Usage, table: str, rows: list[_Row]) -> None:
-    if rows:
-        usage.scratch.add(
-            table, Frame(polars.DataFrame(dict(zip(_SCHEMA, zip(*rows, strict=True), strict=True)), _SCHEMA))
-        )
-    rows.clear()
-
-
 def _messages(
     usage: Usage, replay: Replay | None, topic_id: str, raw: RawExtent, applied: int
 ) -> Iterator[tuple[list[_Row], Counter[str]]]:
@@ -89,8 +78,9 @@ def _messages(
     query = f"SELECT DISTINCT origin.last_offset FROM live WHERE origin.topic_id = ? AND {in_period(period)}"
     origins = {offset for (offset,) in usage.scratch.run(query, [topic_id])}
     start = max(raw.start, min([usage.cluster.offset_at(raw.topic, period.start), *origins]))
-    for message in received(usage.cluster, raw.topic, topic_id, start, raw.end):
-        batches = message.batches()
+    topic = raw_topic(usage.cluster.topics, raw.topic, topic_id)
+    for message in raw_messages(usage.cluster, raw.topic, start, raw.end):
+        batches = batches_of(topic, message)
         rows = [row for batch in batches for row in _rows_of(batch)]
         if message.offset in origins or _is_of(period, message, rows):
             counted = Counter[str]()
@@ -106,7 +96,7 @@ def _messages(
                 yield rows, counted
 
 
-def _is_of(period: Selection, message: Received, rows: list[_Row]) -> bool:
+def _is_of(period: Selection, message: RawMessage, rows: list[_Row]) -> bool:
     times = (message.appended, *(row.time for row in rows))
     return any(time is not None and period.start <= time < period.end for time in times)
 
@@ -130,11 +120,11 @@ def _load_rejects(usage: Usage, generation: int) -> None:
     for messages in read_all(usage.cluster, usage.cluster.topics.rejects, settled=False):
         rows = []
         for message in messages:
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                reject = msgspec.json.decode(message.value() or b"", type=Reject)
+            with contextlib.suppress(BadDataError):
+                reject = reject_in(message)
                 if reject.generation == generation and (reject.line or reject.stage == "intake"):
                     rows.append(_Row(reject.topic_id, reject.offset, reject.line or 0, "", None, None))
-        _store(usage, "rejected", rows)
+        usage.scratch.add_rows("rejected", rows)
 
 
 def _decide(usage: Usage) -> None:

@@ -16,7 +16,7 @@ from coretally._config import Settings
 from coretally._errors import BadDataError, DeniedError, SetupError
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import history_of
-from coretally._kafka.reading import position_of, read_range
+from coretally._kafka.raw import raw_messages
 from coretally._sacct.chunks import chunk_rows
 from coretally._sacct.fields import id_column_of, job_of_step
 from coretally._sacct.framing import Framed
@@ -25,7 +25,7 @@ from coretally.producers._pseudonyms import pseudonyms_of
 from coretally.producers._publisher import Publisher
 from coretally.producers._slurm_tools import SlurmTools, WindowTooWideError
 from coretally.producers._window import IDS_IN_A_CALL, Window
-from coretally.schemas._raw import SacctBody, SacctRows, decode_chunk, source_of
+from coretally.schemas._raw import SacctBody, SacctRows, source_of
 from coretally.streams._slurm.meter import Billed, Verdict, is_rewrite, observe
 from coretally.streams._slurm.parse import parse
 from coretally.streams._slurm.run import DETAILS, Observation, Run
@@ -68,10 +68,8 @@ class SiteCheck:
     def __init__(self, cluster: Cluster, settings: Settings, name: str, found: Found, *, repair: bool) -> None:
         self._cluster, self._name, self._site, self._found = cluster, name, settings.site, found
         self._place, self._slice = f"{settings.site}/{source_of(name)}", int(settings.slurm[name].slice)
-        self._tools, self._pseudonyms = (
-            SlurmTools(name, settings.slurm[name], threading.Event()),
-            pseudonyms_of(settings),
-        )
+        self._tools = SlurmTools(name, settings.slurm[name], threading.Event())
+        self._pseudonyms = pseudonyms_of(settings)
         self._publisher = Publisher.direct(cluster, settings.site) if repair else None
         self.warnings = self._tools.prepare()
         self.counts: Counter[str] = Counter()
@@ -98,13 +96,12 @@ class SiteCheck:
         replay = None
         with contextlib.suppress(DeniedError):  # a site's own login cannot see what the centre has excluded
             replay = history.live_replay if (history := history_of(cluster)) else None
-        for messages in read_range(cluster, topic, {0: first}, cluster.end_offsets(topic, [0])):
-            for message in messages:
-                if replay and replay.exclusion_of(info.id, position_of(message)[2]):
-                    continue
+        for message in raw_messages(cluster, topic, first, cluster.end_offsets(topic, [0])[0]):
+            if replay and replay.exclusion_of(info.id, message.offset):
+                continue
+            if (chunk := message.chunk()) and isinstance(chunk.body, SacctBody):
                 with contextlib.suppress(BadDataError):
-                    if isinstance(body := decode_chunk(message.value() or b"").body, SacctBody):
-                        yield from parse(body, self._site).observations
+                    yield from parse(chunk.body, self._site).observations
 
     def _fresh(self, start: int, end: int) -> Iterator[SacctRows]:
         while start < end:

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from coretally import _config, _logs, _pulse
+from coretally._cli.output import Printer
 from coretally._config import Settings
 from coretally._config.values import utc_moment
 from coretally._errors import SetupError, TransientError
@@ -98,6 +100,15 @@ def require_period(since: _Time | None, until: _Time | None) -> None:
 
 def groups_in(by: str) -> list[str]:
     return list(dict.fromkeys(filter(None, by.lower().replace(" ", "").split(","))))
+
+
+def print_all(printer: Printer, rows: Iterator[object]) -> int:
+    """Returns how many there were."""
+    count = 0
+    while batch := list(islice(rows, 1000)):
+        printer.print(batch)
+        count += len(batch)
+    return count
 
 
 def until_interrupted(following: bool) -> contextlib.suppress:

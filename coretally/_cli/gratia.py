@@ -4,13 +4,12 @@ import contextlib
 import math
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coretally._cli.common import ConfigOption, connected, moment, require_period, start
+from coretally._cli.common import ConfigOption, connected, moment, print_all, require_period, start
 from coretally._cli.files import SOME_SET_ASIDE
 from coretally._cli.output import TIME, Format, FormatOption, Printer, printable, say
 from coretally._config.sinks import GratiaSettings
@@ -43,7 +42,7 @@ def corrections(form: FormatOption = Format.TABLE, config: ConfigOption = None) 
         ("sent_core_seconds", "core_seconds", "sent_cpu_seconds", "cpu_seconds"), ",.0f"
     )
     with _ledger(config) as (ledger, _):
-        count = _print(
+        count = print_all(
             Printer(form, listed.Correction.__struct_fields__, shown, widest=120), listed.corrections(ledger.index)
         )
         states = (f"{n:,} {state}" + f" ({why})" * bool(why) for state, why, n in ledger.index.counts())
@@ -57,16 +56,10 @@ def unsent(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> No
 
     shown = {"record_id": "", "end_time": TIME, "core_seconds": ",.0f", "reason": ""}
     with _ledger(config) as (ledger, _):
-        count = _print(Printer(form, listed.Unsent.__struct_fields__, shown, widest=120), listed.unsent(ledger.index))
+        count = print_all(
+            Printer(form, listed.Unsent.__struct_fields__, shown, widest=120), listed.unsent(ledger.index)
+        )
     say(f"{count:,} records were left out")
-
-
-def _print(printer: Printer, rows: Iterator[object]) -> int:
-    count = 0
-    while batch := list(islice(rows, 1000)):
-        printer.print(batch)
-        count += len(batch)
-    return count
 
 
 @app.command()

@@ -3,15 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
-from coretally._cli.common import (
-    ConfigOption,
-    connected,
-    start,
-    until_interrupted,
-)
+from coretally._cli.common import ConfigOption, connected, start, until_interrupted
 from coretally._cli.output import Format, FormatOption, Printer, record_printer, say
 from coretally._errors import BadDataError
 from coretally.schemas._accounts import Reject
@@ -56,6 +50,7 @@ def rejects(
     """Print the rows that were set aside, with the reasons, and then what became of each source's rows."""
     from coretally._kafka.accounts import source_accounts
     from coretally._kafka.generations import live_generation
+    from coretally._kafka.rejects import reject_in, stands_in
 
     shown = {"stage": "", "topic": "", "offset": ",", "file": "", "line": ",", "reason": ""}
     with until_interrupted(follow), connected(start(config, "rejects"), briefly=not follow) as cluster:
@@ -65,10 +60,10 @@ def rejects(
             found = []
             for message in messages:
                 try:
-                    found.append(msgspec.json.decode(message.value() or b"", type=Reject))
-                except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                    say(f"offset {message.offset()} is not a reject: {error}")
-            printer.print([reject for reject in found if (reject.generation or oldest) >= oldest])
+                    found.append(reject_in(message))
+                except BadDataError as error:
+                    say(str(error))
+            printer.print([reject for reject in found if stands_in(oldest, reject)])
         for account in source_accounts(cluster):
             say(
                 f"{account.topic}: {account.counts}"

@@ -4,13 +4,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coretally._cli.common import ConfigOption, connected, groups_in, moment, require, require_period, start
+from coretally._cli.common import ConfigOption, connected, groups_in, moment, print_all, require, require_period, start
 from coretally._cli.output import TIME, Format, FormatOption, Printer, printable, say
 from coretally._cli.progress import progress
 from coretally._config import FILE_VARIABLE, config_file
@@ -194,34 +193,20 @@ def polls(
     config: ConfigOption = None,
 ) -> None:
     """List a source's raw polls and imports with their offsets, to choose a range for --exclude."""
-    from coretally._kafka.generations import existing_history
-    from coretally._replay.polls import Poll, find_source, polls_in
+    from coretally._replay.polls import Poll, polls_of
 
     require_period(since, until)
     shown = {"first": "d", "last": "d", "received": TIME, "polled": TIME, "rows": ",", "file": "", "excluded": ""}
     with connected(start(config, "replay"), briefly=True) as cluster:
-        topic_id, raw = find_source(cluster, source)
-        live = existing_history(cluster).live_replay
-        exclusions = [e for e in live.exclusions if e.topic_id == topic_id] if live else []
-        first = cluster.offset_at(raw.topic, since.timestamp()) if since else raw.start
-        found = polls_in(
-            cluster, raw.topic, first, cluster.offset_at(raw.topic, until.timestamp()) if until else raw.end
-        )
-        printer, count = Printer(form, Poll.__struct_fields__, shown, widest=100), 0
-        while rows := list(islice(found, 1000)):
-            for poll in rows:
-                poll.excluded = next(
-                    (e.reason for e in exclusions if e.first <= poll.last and poll.first <= e.last), None
-                )
-            printer.print(rows)
-            count += len(rows)
+        found = polls_of(cluster, source, since, until)
+        count = print_all(Printer(form, Poll.__struct_fields__, shown, widest=100), found)
     if not count:
         say("the broker received no poll of it in that period")
 
 
 def _describe(cluster: "Cluster", replay: "Replay") -> None:
+    from coretally._replay.exclusions import range_name
     from coretally._replay.losses import described
-    from coretally._replay.polls import range_name
 
     if replay.limit:
         say(f"the rules of generation {replay.number} apply to this part of history alone: {replay.limit}")
@@ -232,7 +217,7 @@ def _describe(cluster: "Cluster", replay: "Replay") -> None:
 
 
 def _warn_of_unknown_sites(cluster: "Cluster", sites: list[str]) -> None:
-    from coretally._kafka.accounts import raw_extents
+    from coretally._kafka.raw import raw_extents
 
     known = {cluster.topics.site_and_source(raw.topic)[0] for raw in raw_extents(cluster).values()} if sites else set()
     for site in sorted(set(sites) - known):

@@ -4,10 +4,10 @@ import contextlib
 import re
 from datetime import UTC, datetime
 
-import msgspec
-
+from coretally._errors import BadDataError
 from coretally._health.verdicts import Rejects
 from coretally._kafka.cluster import Cluster
+from coretally._kafka.rejects import reject_in, stands_in
 from coretally._kafka.tail import Tail
 from coretally.schemas._accounts import Reject
 
@@ -23,14 +23,13 @@ class RejectKinds:
         self.close = self._tail.close
 
     def of(self, generation: int) -> list[Rejects]:
-        """The latest first. A promoted replay has set aside again all that it could not use."""
+        """The latest first."""
         if generation != self._generation:
             self._generation, self._kinds, self._tail.positions = generation, {}, {}
         for messages in self._tail.read([self._topic]):
             for message in messages:
-                with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                    reject = msgspec.json.decode(message.value() or b"", type=Reject)
-                    if (reject.generation or generation) >= generation:
+                with contextlib.suppress(BadDataError):
+                    if stands_in(generation, reject := reject_in(message)):
                         self._count(reject, datetime.fromtimestamp(message.timestamp()[1] // 1000, UTC))
         found = [rejects for kinds in self._kinds.values() for rejects in reversed(kinds.values())]
         return sorted(found, key=lambda rejects: rejects.time, reverse=True)

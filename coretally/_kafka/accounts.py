@@ -6,6 +6,7 @@ import msgspec
 
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, live_generation
+from coretally._kafka.raw import raw_extents
 from coretally._kafka.reading import Latest
 from coretally.schemas._accounts import Counts, Progress
 
@@ -45,20 +46,6 @@ class Tracker:
             furthest=max(parts, key=lambda part: part.high_water),
             last_complete_poll=(min(part.last_complete_poll or 0 for part in parts) or None) if whole else None,
         )
-
-
-@dataclass(frozen=True, slots=True)
-class RawExtent:
-    topic: str
-    start: int
-    end: int
-
-
-def raw_extents(cluster: Cluster) -> dict[str, RawExtent]:
-    """The offsets that each raw topic now holds, by its id."""
-    found = cluster.describe_all(cluster.raw_topics())
-    starts, ends = (ask([(topic, 0) for topic in found]) for ask in (cluster.starts_of, cluster.ends_of))
-    return {info.id: RawExtent(topic, starts[topic, 0], ends[topic, 0]) for topic, info in sorted(found.items())}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC
 from typing import Any, NamedTuple
 
-from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.accounts import Tracker
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
+from coretally._kafka.raw import raw_extents
 from coretally._replay.losses import NEVER, TABLE_KEY, TAINTED, WITH_RAW, open_pilots, put_raw
 from coretally._reports import pieces
 from coretally._reports.days import FOREVER

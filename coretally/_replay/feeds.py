@@ -5,7 +5,6 @@ from hashlib import blake2b
 from itertools import islice
 
 import msgspec
-import polars
 from confluent_kafka import Message
 
 from coretally._kafka.cluster import Cluster
@@ -14,14 +13,12 @@ from coretally._replay.control import Outgoing
 from coretally._scratch.database import Scratch
 from coretally._scratch.records import RETRACTED
 from coretally.schemas._replay import Replay
-from coretally.sinks._store.frames import Frame
 
 _PER_TRANSACTION = 5000
-_COLUMNS = {
-    "generation": "BIGINT", "id": "VARCHAR", "sequence": "BIGINT", "source": "VARCHAR", "digest": "BIGINT",
-    "number": "BIGINT", "position": "BIGINT", "key": "BLOB", "value": "BLOB",
-}  # fmt: skip
-_POLARS = {"BIGINT": polars.Int64, "VARCHAR": polars.String, "BLOB": polars.Binary}
+_COLUMNS = """
+    generation BIGINT, id VARCHAR, sequence BIGINT, source VARCHAR, digest BIGINT, number BIGINT, position BIGINT,
+    key BLOB, value BLOB
+"""
 
 
 class _Head(msgspec.Struct, gc=False):
@@ -64,11 +61,9 @@ def _follow(scratch: Scratch, cluster: Cluster, topic: str, table: str, *, with_
         )  # fmt: skip
 
     def take(messages: list[Message], _: str) -> None:
-        schema = {name: _POLARS[kind] for name, kind in _COLUMNS.items()}
-        columns = zip(*map(row, messages), strict=True)
-        scratch.add(table, Frame(polars.DataFrame(dict(zip(schema, columns, strict=True)), schema)))
+        scratch.add_rows(table, [row(message) for message in messages])
 
-    scratch.follow(cluster, topic, table, ", ".join(f'"{name}" {kind}' for name, kind in _COLUMNS.items()), take)
+    scratch.follow(cluster, topic, table, _COLUMNS, take)
 
 
 def changed_feeds(scratch: Scratch, cluster: Cluster, replay: Replay) -> Iterator[list[Outgoing]]:

@@ -4,10 +4,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.accounts import Tracker
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, existing_history
-from coretally._replay.polls import range_name
+from coretally._kafka.raw import raw_extents
+from coretally._replay.exclusions import range_name
 from coretally.schemas._replay import Phase
 
 

@@ -7,9 +7,10 @@ nor bill its time a second time.
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from coretally._kafka.accounts import RawExtent, Tracker
+from coretally._kafka.accounts import Tracker
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
+from coretally._kafka.raw import RawExtent
 from coretally._kafka.reading import position_of, read_all
 from coretally._replay.polls import polls_in
 from coretally._scratch.database import Scratch

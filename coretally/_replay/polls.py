@@ -1,20 +1,15 @@
-"""The polls in a raw topic, and the ranges of them that an operator rules out."""
+"""The polls in a raw topic."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from confluent_kafka import OFFSET_BEGINNING
 from msgspec import Struct
 
-from coretally._errors import BadDataError, SetupError
-from coretally._kafka.accounts import RawExtent, raw_extents
+from coretally._errors import SetupError
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import position_of, read_range
-from coretally.schemas._raw import decode_chunk
-from coretally.schemas._replay import Exclusion
-
-_RANGE = re.compile(r"([a-z0-9-]+/[a-z0-9-]+):([0-9]{1,18})(?:-([0-9]{1,18}))?")
+from coretally._kafka.generations import existing_history
+from coretally._kafka.raw import RawExtent, raw_extents, raw_messages
 
 
 class Poll(Struct):
@@ -38,59 +33,33 @@ def find_source(cluster: Cluster, name: str) -> tuple[str, RawExtent]:
     return known[name]
 
 
-def range_name(cluster: Cluster, exclusion: Exclusion) -> str:
-    return f"{cluster.topics.source_name(exclusion.topic)}:{exclusion.first}-{exclusion.last}"
+def polls_of(cluster: Cluster, source: str, since: datetime | None, until: datetime | None) -> Iterator[Poll]:
+    """Those of SITE/SOURCE that the broker received in the period, with what the live generation excludes."""
+    topic_id, raw = find_source(cluster, source)
+    live = existing_history(cluster).live_replay
+    exclusions = [e for e in live.exclusions if e.topic_id == topic_id] if live else []
+    start = cluster.offset_at(raw.topic, since.timestamp()) if since else raw.start
+    end = cluster.offset_at(raw.topic, until.timestamp()) if until else raw.end
+
+    def marked(poll: Poll) -> Poll:
+        poll.excluded = next((e.reason for e in exclusions if e.first <= poll.last and poll.first <= e.last), None)
+        return poll
+
+    return map(marked, polls_in(cluster, raw.topic, start, end))
 
 
 def polls_in(cluster: Cluster, topic: str, start: int, end: int) -> Iterator[Poll]:
     current = None
-    for messages in read_range(cluster, topic, {0: start or OFFSET_BEGINNING}, {0: end}):
-        for message in messages:
-            offset, appended = position_of(message)[2], message.timestamp()[1] // 1000
-            poll = Poll(offset, offset, datetime.fromtimestamp(appended, UTC))
-            try:
-                chunk = decode_chunk(message.value() or b"")
-            except BadDataError:
-                pass
-            else:
-                poll.polled = datetime.fromtimestamp(chunk.time_by(appended), UTC)
-                poll.poll_id, poll.rows, poll.file = chunk.poll_id, len(chunk.body.rows), chunk.body.file
-            if current and poll.poll_id and poll.poll_id == current.poll_id:
-                current.last, current.rows = offset, current.rows + poll.rows
-                continue
-            if current:
-                yield current
-            current = poll
+    for message in raw_messages(cluster, topic, start or OFFSET_BEGINNING, end):
+        poll = Poll(message.offset, message.offset, datetime.fromtimestamp(message.appended, UTC))
+        if chunk := message.chunk():
+            poll.polled = datetime.fromtimestamp(chunk.time_by(message.appended), UTC)
+            poll.poll_id, poll.rows, poll.file = chunk.poll_id, len(chunk.body.rows), chunk.body.file
+        if current and poll.poll_id and poll.poll_id == current.poll_id:
+            current.last, current.rows = poll.last, current.rows + poll.rows
+            continue
+        if current:
+            yield current
+        current = poll
     if current:
         yield current
-
-
-def exclusions_after(
-    cluster: Cluster, kept: Sequence[Exclusion], exclude: Sequence[str], include: Sequence[str], reason: str
-) -> tuple[Exclusion, ...]:
-    """Those that are `kept` from the live generation, less `include`, and then the new ones."""
-    left = list(kept)
-    for text in include:
-        name = "{}:{}-{}".format(*_parsed(text))
-        if name not in (names := [range_name(cluster, exclusion) for exclusion in kept]):
-            raise SetupError(
-                f"--include takes a whole range that is excluded, and these are: {', '.join(names) or 'none'}"
-            )
-        left = [exclusion for exclusion in left if range_name(cluster, exclusion) != name]
-    for text in exclude:
-        source, first, last = _parsed(text)
-        topic_id, raw = find_source(cluster, source)
-        if first < raw.start or last >= raw.end:
-            holds = f"offsets {raw.start} to {raw.end - 1}" if raw.end > raw.start else "nothing"
-            raise SetupError(f"cannot exclude {text}: the raw topic holds {holds}")
-        if not any((old.topic_id, old.first, old.last) == (topic_id, first, last) for old in left):
-            left.append(Exclusion(raw.topic, topic_id, first, last, reason, datetime.now(UTC).replace(microsecond=0)))
-    return tuple(left)
-
-
-def _parsed(text: str) -> tuple[str, int, int]:
-    if not (match := _RANGE.fullmatch(text)) or int(match[3] or match[2]) < int(match[2]):
-        raise SetupError(
-            f"{text!r} is not a range such as uni/alpha:120-135; `coretally replay polls SITE/SOURCE` shows the offsets"
-        )
-    return match[1], int(match[2]), int(match[3] or match[2])

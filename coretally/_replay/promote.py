@@ -13,9 +13,10 @@ import structlog
 from msgspec.structs import replace
 
 from coretally._errors import SetupError
-from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.accounts import Tracker
 from coretally._kafka.generations import LIVE_KEY, History
 from coretally._kafka.ledger import publish_schema
+from coretally._kafka.raw import raw_extents
 from coretally._replay import diff, feeds
 from coretally._replay.cleanup import regrant, tidy
 from coretally._replay.control import Control, Outgoing, begun_replay, scratch_folder

@@ -5,7 +5,6 @@ The replay then takes their remaining raw rows for repeats, and goes on where th
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import polars
 from confluent_kafka import Message
 
 from coretally._kafka.cluster import Cluster
@@ -16,7 +15,6 @@ from coretally._replay.losses import NEVER, TABLE_KEY, TAINTED, WITH_RAW, open_p
 from coretally._scratch.database import Scratch
 from coretally._scratch.records import PILOT_KEY, RANK, follow_records, json_sql, record_of
 from coretally.schemas._replay import Loss
-from coretally.sinks._store.frames import Frame
 from coretally.streams._drivers.tracked import DUE_PREFIX
 from coretally.streams._pilots.meter import OLD_PROBE_PREFIX, OPEN, OPEN_PREFIX, STUB, pool_key
 from coretally.streams._pilots.succession import pilot_key, stub_after
@@ -86,13 +84,10 @@ def _copy_table(cluster: Cluster, scratch: Scratch, live: Generation, losses: Se
     sources = {cluster.topics.site_and_source(loss.topic) for loss in losses}
     tasks = [f"{site}:{kind}:{source}:".encode() for site, source in sources for kind in ("tes", "digits")]
     prefixes = (*tasks, *(DUE_PREFIX + start for start in tasks), *(f"{site}:slurm:".encode() for site, _ in sources))
-    schema = {"key": polars.Binary, "value": polars.Binary, "number": polars.Int64, "position": polars.Int64}
 
     def take(messages: list[Message], _: str) -> None:
-        if rows := [
-            (key, m.value(), *position_of(m)[1:]) for m in messages if (key := m.key() or b"").startswith(prefixes)
-        ]:
-            scratch.add("state", Frame(polars.DataFrame(rows, schema, orient="row")))
+        wanted = (message for message in messages if (message.key() or b"").startswith(prefixes))
+        scratch.add_rows("state", [(message.key(), message.value(), *position_of(message)[1:]) for message in wanted])
 
     topic = cluster.topics.of_generation(live.number, "changelog")
     scratch.follow(cluster, topic, "state", "key BLOB, value BLOB, number BIGINT, position BIGINT", take)

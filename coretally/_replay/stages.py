@@ -12,9 +12,10 @@ import structlog
 from confluent_kafka import KafkaException
 
 from coretally._errors import SetupError, TransientError
-from coretally._kafka.accounts import Tracker, raw_extents
+from coretally._kafka.accounts import Tracker
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import existing_history
+from coretally._kafka.raw import raw_extents
 from coretally._kafka.workflows import Backlog
 from coretally._supervisor import Supervisor
 from coretally.schemas._replay import Replay

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from coretally._errors import SetupError
-from coretally._kafka.accounts import raw_extents
 from coretally._kafka.generations import Generation, History, RulesInForce
 from coretally._kafka.ledger import open_ledger
+from coretally._kafka.raw import raw_extents
 from coretally._kafka.rules import store_rules
 from coretally._replay.cleanup import discard
 from coretally._replay.control import Control, scratch_folder
+from coretally._replay.exclusions import exclusions_after
 from coretally._replay.losses import find_losses
-from coretally._replay.polls import exclusions_after
 from coretally._replay.seeds import seeds
 from coretally._scratch.database import scratch_in
 from coretally.schemas._replay import Exclusion, Phase, Replay

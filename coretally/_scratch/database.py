@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import polars
 from confluent_kafka import OFFSET_BEGINNING, Message
 
 from coretally._disk import temporary_folder, try_lock
@@ -18,6 +19,7 @@ from coretally.sinks._store.frames import Frame, bounded
 
 _FILE = f"scratch-1-{FINGERPRINT}.duckdb"  # a file of another format is not opened
 _SETTINGS = OFFLINE | {"threads": "2", "memory_limit": "384MB", "preserve_insertion_order": "false"}
+_POLARS_TYPES = {"BIGINT": polars.Int64, "VARCHAR": polars.String, "BLOB": polars.Binary}
 
 
 class Scratch:
@@ -60,6 +62,13 @@ class Scratch:
         self.db.register("batch", frame)
         self.run(f"INSERT INTO {table} BY NAME SELECT {selection}, {first} + row_number() OVER () AS place FROM batch")
         self.db.unregister("batch")
+
+    def add_rows(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Each has the table's columns in order, without `place`."""
+        if rows:
+            schema = {name: _POLARS_TYPES[kind] for name, kind, *_ in self.run(f"DESCRIBE {table}") if name != "place"}
+            columns = dict(zip(schema, zip(*rows, strict=True), strict=True))
+            self.add(table, Frame(polars.DataFrame(columns, schema)))
 
     def follow(
         self, cluster: Cluster, topic: str, table: str, columns: str, take: Callable[[list[Message], str], None]

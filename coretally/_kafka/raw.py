@@ -1,0 +1,43 @@
+"""What the raw topics hold, for those that look at it beside intake."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from coretally._errors import BadDataError
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.reading import position_of, read_range
+from coretally.schemas._raw import Chunk, decode_chunk
+
+
+@dataclass(frozen=True, slots=True)
+class RawExtent:
+    topic: str
+    start: int
+    end: int
+
+
+def raw_extents(cluster: Cluster) -> dict[str, RawExtent]:
+    """The offsets that each raw topic now holds, by its id."""
+    found = cluster.describe_all(cluster.raw_topics())
+    starts, ends = (ask([(topic, 0) for topic in found]) for ask in (cluster.starts_of, cluster.ends_of))
+    return {info.id: RawExtent(topic, starts[topic, 0], ends[topic, 0]) for topic, info in sorted(found.items())}
+
+
+class RawMessage(NamedTuple):
+    offset: int
+    appended: int  # epoch seconds by the broker's clock
+    value: bytes
+
+    def chunk(self) -> Chunk | None:
+        """None if it cannot be read."""
+        try:
+            return decode_chunk(self.value)
+        except BadDataError:
+            return None
+
+
+def raw_messages(cluster: Cluster, topic: str, start: int, end: int) -> Iterator[RawMessage]:
+    for messages in read_range(cluster, topic, {0: start}, {0: end}):
+        for message in messages:
+            yield RawMessage(position_of(message)[2], message.timestamp()[1] // 1000, message.value() or b"")
