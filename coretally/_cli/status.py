@@ -71,9 +71,13 @@ def status(
 
 def _health(config: Path | None, site: str | None, *, briefly: bool) -> "Health":
     from coretally._health.view import HealthView
+    from coretally._kafka.accounts import Accounts
 
     settings = start(config, "status")
-    with connected(settings, briefly=briefly) as cluster, contextlib.closing(HealthView(cluster, settings)) as view:
+    with (
+        connected(settings, briefly=briefly) as cluster,
+        contextlib.closing(HealthView(cluster, settings, Accounts(cluster))) as view,
+    ):
         health = view.take().of_site(site)
     if site and not health.sources:
         raise SetupError(

@@ -7,19 +7,18 @@ from datetime import UTC, datetime, timedelta
 
 from confluent_kafka import KafkaException
 
-from coretally._cli.output import Format, printable, say
+from coretally._cli.output import TIME, Format, printable, say
 from coretally._cli.workflow_output import WorkflowPrinter
 from coretally._errors import SetupError, TransientError
-from coretally._kafka.accounts import source_accounts
+from coretally._kafka.accounts import Accounts
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.workflows import Backlog, Board, events_of
+from coretally._kafka.workflows import LONG_AGO, Backlog, Board, LastPolls, events_of
 from coretally.schemas._lifecycle import Event, Workflow
 from coretally.streams._workflows.summary import carried_to
 
 _ENDED_SHOWN = 20
 _LOOK_SECONDS = 1
 _STALE = timedelta(minutes=10)
-_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class View:
@@ -27,21 +26,21 @@ class View:
 
     def __init__(self, cluster: Cluster, given: str | None) -> None:
         self._cluster, self._given, self._board = cluster, given, Board(cluster)
-        self._polled: dict[str, datetime] = {}
+        self._accounts, self._polls = Accounts(cluster), LastPolls({})
         self._unmetered, self._said = 0, set[str]()
-        self._refresh(polls=True)
+        self._refresh()
 
     def backlog(self) -> str | None:
         return "some data has not been metered yet, which takes a running `coretally up`" if self._unmetered else None
 
     def listing(self, everything: bool) -> list[Workflow]:
         found = self._current(self._board.matching(self._given))
-        ended = sorted((w for w in found if w.ended), key=lambda w: (w.end_time or _LONG_AGO, w.workflow_id))
+        ended = sorted((w for w in found if w.ended), key=lambda w: (w.end_time or LONG_AGO, w.workflow_id))
         if len(ended) > _ENDED_SHOWN and not everything:
             say(f"{len(ended) - _ENDED_SHOWN:,} that ended earlier are left out; --all lists them")
             del ended[:-_ENDED_SHOWN]
         return ended + sorted(
-            (w for w in found if not w.ended), key=lambda w: (w.submit_time or _LONG_AGO, w.workflow_id)
+            (w for w in found if not w.ended), key=lambda w: (w.submit_time or LONG_AGO, w.workflow_id)
         )
 
     def one(self) -> Workflow | None:
@@ -55,7 +54,7 @@ class View:
             known = latest.get(event.id)
             if event.kind != "workflow" and (not known or _age(event) > _age(known)):
                 latest[event.id] = event
-        return sorted(latest.values(), key=lambda event: (event.time or _LONG_AGO, event.id))
+        return sorted(latest.values(), key=lambda event: (event.time or LONG_AGO, event.id))
 
     def watch(self, form: Format, everything: bool) -> None:
         printer = WorkflowPrinter(form, watching=True)
@@ -74,7 +73,7 @@ class View:
         while True:
             with self._patiently():
                 drained = backlog is not None and backlog.is_done()
-                changed, workflow = self._refresh(polls=True), self.one()
+                changed, workflow = self._refresh(), self.one()
                 if workflow is None or (reason := self._holdup(workflow, settle)):
                     self._say_once(f"waiting: {reason if workflow else 'it has not been seen yet'}")
                     backlog = None
@@ -99,34 +98,32 @@ class View:
     def _holdup(self, workflow: Workflow, settle: float) -> str:
         if not workflow.ended:
             return f"it has not ended; its status is {workflow.status}"
-        quiet = (workflow.end_time or _LONG_AGO) + timedelta(seconds=min(settle, 1e9))
-        if workflow.may_reopen and settle and self._polled.get(self._topic(workflow), _LONG_AGO) < quiet:
+        quiet = (workflow.end_time or LONG_AGO) + timedelta(seconds=min(settle, 1e9))
+        if workflow.may_reopen and settle and self._polls.of(workflow) < quiet:
             return (
-                f"all its tasks have ended, unless {workflow.source} shows another by {quiet:%Y-%m-%dT%H:%M:%SZ}. That "
+                f"all its tasks have ended, unless {workflow.source} shows another by {quiet:{TIME}}. That "
                 "takes a complete poll from then on; if the source is not polled or keeps failing, give --settle 0"
             )
         return ""
 
-    def _refresh(self, *, polls: bool = False) -> list[str]:
-        if (changed := self._board.refresh()) or polls:
-            accounts = source_accounts(self._cluster)
-            self._unmetered = sum(account.waiting for account in accounts)
-            self._polled = {a.topic: datetime.fromtimestamp(a.last_complete_poll or 0, UTC) for a in accounts}
+    def _refresh(self) -> list[str]:
+        """Returns the ids of those that have changed."""
+        accounts = self._accounts.read()
+        changed = self._board.refresh()
+        self._unmetered = sum(account.waiting for account in accounts)
+        self._polls = LastPolls.among(accounts, self._cluster.topics)
         return changed
 
     def _current(self, ids: Iterable[str]) -> list[Workflow]:
-        found = [carried_to(w, self._polled.get(self._topic(w), _LONG_AGO)) for w in map(self._board.__getitem__, ids)]
+        found = [carried_to(w, self._polls.of(w)) for w in map(self._board.__getitem__, ids)]
         for workflow in found:
-            polled = self._polled.get(self._topic(workflow), _LONG_AGO)
+            polled = self._polls.of(workflow)
             if not workflow.ended and datetime.now(UTC) - polled > _STALE:
-                since = f" since {polled:%Y-%m-%dT%H:%M:%SZ}" * (polled > _LONG_AGO)
+                since = f" since {polled:{TIME}}" * (polled > LONG_AGO)
                 self._say_once(
                     f"{workflow.source} has had no complete poll{since}, so its workflows may be out of date"
                 )
         return found
-
-    def _topic(self, workflow: Workflow) -> str:
-        return self._cluster.topics.raw(workflow.reporter, workflow.source)
 
 
 def _age(event: Event) -> tuple[int, int]:

@@ -28,10 +28,12 @@ T = TypeVar("T")
 class HealthView:
     """For one thread. At a site it holds only that site's sources."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, gratia: GratiaBooks | None = None) -> None:
+    def __init__(
+        self, cluster: Cluster, settings: Settings, accounts: Accounts, gratia: GratiaBooks | None = None
+    ) -> None:
         """Whoever gives `gratia` keeps it fresh."""
         self._cluster, self._settings, self._stack = cluster, settings, contextlib.ExitStack()
-        self._accounts, self._gratia, self._refreshes_gratia = Accounts(cluster), gratia, gratia is None
+        self._accounts, self._gratia, self._refreshes_gratia = accounts, gratia, gratia is None
         self._heartbeats = self._stack.enter_context(contextlib.closing(Heartbeats(cluster)))
         self._lag = self._stack.enter_context(contextlib.closing(LagMeter(cluster)))
         self._rejects = self._stack.enter_context(contextlib.closing(RejectKinds(cluster)))

@@ -57,7 +57,10 @@ class SourceAccount:
 
 
 class Accounts:
-    """What the live generation has made of each raw topic's rows so far. Asking again reads only what is new."""
+    """What the live generation has made of each raw topic's rows so far.
+
+    Asking again reads only what is new. Threads may share it.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._trackers = cluster, dict[int, Tracker]()

@@ -1,19 +1,25 @@
 """Read workflows and lifecycle events as a subscriber would, and learn how current they are."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self, TypeVar
 
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Message, murmur2
 
 from coretally._errors import SetupError
+from coretally._kafka.accounts import SourceAccount
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, existing_history
 from coretally._kafka.reading import read_range
+from coretally._kafka.topics import Topics
 from coretally.schemas._lifecycle import Event, Workflow
 
 T = TypeVar("T")
+
+LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Board:
@@ -45,6 +51,24 @@ class Board:
 
     def __getitem__(self, workflow_id: str) -> Workflow:
         return _decoded(self._latest[workflow_id], Workflow, self._cluster.topics.workflows)
+
+
+@dataclass(frozen=True, slots=True)
+class LastPolls:
+    """Each source's last complete poll, to which its running workflows can be carried forward.
+
+    Take it before the board is refreshed, so that it is not of a later moment than the board.
+    """
+
+    by_source: dict[tuple[str, str], int]
+
+    @classmethod
+    def among(cls, accounts: Iterable[SourceAccount], names: Topics) -> Self:
+        return cls({names.site_and_source(account.topic): account.last_complete_poll or 0 for account in accounts})
+
+    def of(self, workflow: Workflow) -> datetime:
+        """LONG_AGO if there has been none."""
+        return datetime.fromtimestamp(self.by_source.get((workflow.reporter, workflow.source), 0), UTC)
 
 
 def events_of(cluster: Cluster, workflow_id: str) -> Iterator[Event]:

@@ -2,38 +2,32 @@
 
 import heapq
 from collections.abc import Collection
-from datetime import UTC, datetime
 
 from coretally._kafka.accounts import Accounts
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.workflows import Board
+from coretally._kafka.workflows import LONG_AGO, Board, LastPolls
 from coretally._web.chores import Outcome
 from coretally.schemas._lifecycle import Workflow
 from coretally.streams._workflows.summary import carried_to
-
-_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Workflows:
     """One thread refreshes it, and puts a new dictionary in place of the one that others may be reading."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._names, self._board, self._accounts = cluster.topics, Board(cluster), Accounts(cluster)
+    def __init__(self, cluster: Cluster, accounts: Accounts) -> None:
+        self._names, self._board, self._accounts = cluster.topics, Board(cluster), accounts
         self._all: dict[str, Workflow] = {}
-        self._polled: dict[tuple[str, str], datetime] = {}
+        self._polls = LastPolls({})
 
     def refresh(self) -> Outcome:
-        polled = {
-            self._names.site_and_source(account.topic): datetime.fromtimestamp(account.last_complete_poll or 0, UTC)
-            for account in self._accounts.read()
-        }
+        polls = LastPolls.among(self._accounts.read(), self._names)
         changed, ids = set(self._board.refresh()), self._board.matching(None)
         if differs := bool(changed) or len(ids) != len(self._all):
             self._all = {
                 key: self._board[key] if key in changed or key not in self._all else self._all[key] for key in ids
             }
-        moved, self._polled = {source for source, time in polled.items() if self._polled.get(source) != time}, polled
-        accrues = moved and any(not w.ended and (w.reporter, w.source) in moved for w in self._all.values())
+        before, self._polls = self._polls, polls
+        accrues = polls != before and any(not w.ended and polls.of(w) != before.of(w) for w in self._all.values())
         return Outcome.CHANGED if differs or accrues else Outcome.SAME
 
     def one(self, workflow_id: str, viewer: str | None) -> Workflow | None:
@@ -50,9 +44,9 @@ class Workflows:
         first = heapq.nlargest(
             offset + limit,
             reversed(found),
-            lambda w: (not w.ended, w.end_time or w.submit_time or _LONG_AGO, w.workflow_id),
+            lambda w: (not w.ended, w.end_time or w.submit_time or LONG_AGO, w.workflow_id),
         )
         return [self._carried(workflow) for workflow in first[offset:]], len(found)
 
     def _carried(self, workflow: Workflow) -> Workflow:
-        return carried_to(workflow, self._polled.get((workflow.reporter, workflow.source), _LONG_AGO))
+        return carried_to(workflow, self._polls.of(workflow))

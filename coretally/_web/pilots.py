@@ -22,8 +22,8 @@ _AT_ONCE = 10_000
 
 
 class OpenPilots:
-    def __init__(self, cluster: Cluster, index: Index) -> None:
-        self._cluster, self._index, self._accounts, self._tail = cluster, index, Accounts(cluster), Tail(cluster)
+    def __init__(self, cluster: Cluster, index: Index, accounts: Accounts) -> None:
+        self._cluster, self._index, self._accounts, self._tail = cluster, index, accounts, Tail(cluster)
         self._open: dict[bytes, bytes] = {}
         self._number, self._has_pool = 0, False
         self._shown: object = None  # the rules under which the index has all of them

@@ -15,6 +15,7 @@ from coretally._errors import TransientError
 from coretally._health.gratia import GratiaBooks
 from coretally._health.verdicts import Health, Problem, spoken
 from coretally._health.view import HealthView, samples_of
+from coretally._kafka.accounts import Accounts
 from coretally._kafka.cluster import Cluster
 from coretally._reports.index import Index
 from coretally._reports.totals import Books
@@ -31,9 +32,11 @@ class Views:
         self.cluster, self.settings, self.rule_book = cluster, settings, RuleBook(cluster)
         folder, self._lock = claim_folder(settings.state_dir / "dashboard")
         self.index = Index(folder / "index.duckdb", settings.store_path, settings.reports)
-        self.workflows, self.timelines = Workflows(cluster), Timelines(cluster, self.index)
+        accounts = Accounts(cluster)
+        self.workflows, self.timelines = Workflows(cluster, accounts), Timelines(cluster, self.index)
         self.gratia = GratiaBooks(cluster, settings.state_dir) if settings.sinks.gratia else None
-        self._view, pilots = HealthView(cluster, settings, self.gratia), OpenPilots(cluster, self.index)
+        self._view = HealthView(cluster, settings, accounts, self.gratia)
+        pilots = OpenPilots(cluster, self.index, accounts)
         self._health: Health | None = None
         self._store_was: object = None
         self.chores = {
