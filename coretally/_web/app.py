@@ -1,16 +1,14 @@
-"""The application: the API, signing in, the pages' files, and what every answer has in common."""
+"""The application: the API, the pages' files, and what every answer has in common."""
 
 import threading
-import time
-from datetime import date
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import duckdb
 import msgspec
 from confluent_kafka import KafkaException
-from fastapi import APIRouter, Body, Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
@@ -19,13 +17,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coretally._errors import CoretallyError
-from coretally._reports.allocations import visible_to
-from coretally._reports.days import day_of
 from coretally._reports.index import is_damage
-from coretally._reports.totals import fields_of
-from coretally._web import health_api, usage_api, workflows_api
-from coretally._web.gate import Gate, cookie_name, pass_of
-from coretally._web.routing import ANSWERS, PREFIX, REFERENCE, Current, Refusal, Viewer, as_json, described, json_route
+from coretally._web import access_api, health_api, usage_api, workflows_api
+from coretally._web.gate import Gate
+from coretally._web.routing import ANSWERS, PREFIX, REFERENCE, Refusal, as_json, described
 from coretally._web.views import Views
 
 PAGES = ("", "usage", "records", "record", "workflows", "workflow", "health")
@@ -36,61 +31,11 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
 }
 _LARGEST_BODY_BYTES = 4096
-_PASS_SECONDS = 30 * 86400
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: described(Refusal, "The token is missing or wrong."),
     422: described(Refusal, "A parameter is wrong or unknown."),
     503: described(Refusal, "The answer cannot be known at present."),
 }
-
-router = APIRouter(tags=["access"])
-
-
-class About(msgspec.Struct):
-    """`site` is the only one that the caller may see, if there is such a limit. `today` is in `tz`."""
-
-    version: str
-    site: str | None
-    uses_token: bool
-    tz: str
-    today: date
-    currency: str
-    totals: list[str]
-    allocations: int
-
-
-@json_route(router, "/about", About)
-async def about(request: Request, views: Current, viewer: Viewer) -> Response:
-    """The settings that a client needs."""
-    reports, signed_in = views.settings.reports, cookie_name(request) in request.cookies
-    today, allocations = day_of(time.time(), reports.zone), len(visible_to(viewer, reports))
-    totals = fields_of([], reports)
-    return as_json(
-        About(request.app.version, viewer, signed_in, reports.tz, today, reports.currency, totals, allocations)
-    )
-
-
-@router.post("/session", status_code=204)
-async def sign_in(request: Request, token: Annotated[str, Body(embed=True)]) -> Response:
-    """For a browser: exchange a token for a cookie."""
-    request.app.state.gate.holder_of(token)
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-    (answer := Response(status_code=204)).set_cookie(
-        cookie_name(request),
-        pass_of(token.strip().encode()),
-        _PASS_SECONDS,
-        secure=secure,
-        httponly=True,
-        samesite="strict",
-    )
-    return answer
-
-
-@router.delete("/session", status_code=204)
-async def sign_out(request: Request) -> Response:
-    """Have the browser drop the cookie."""
-    (answer := Response(status_code=204)).delete_cookie(cookie_name(request))
-    return answer
 
 
 class _Api(FastAPI):
@@ -108,7 +53,7 @@ def app_of(views: Views, gate: Gate, stop: threading.Event) -> ASGIApp:
     )  # fmt: skip
     app.state.views, app.state.gate, app.state.stop = views, gate, stop
     bearer = Depends(HTTPBearer(auto_error=False))  # only for OpenAPI; the gate reads the header
-    for routes in (usage_api.router, workflows_api.router, health_api.router, router):
+    for routes in (usage_api.router, workflows_api.router, health_api.router, access_api.router):
         app.include_router(routes, prefix=PREFIX, responses=_REFUSALS, dependencies=[bearer])
     for page in PAGES:
         app.get(f"/{page}", include_in_schema=False)(_page)

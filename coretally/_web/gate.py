@@ -62,9 +62,9 @@ def cookie_name(request: Request) -> str:
 
 def _known(secrets: dict[bytes, str | None], given: str, refusal: str) -> str | None:
     offered = given.encode(errors="replace")
-    for viewer in [viewer for secret, viewer in secrets.items() if hmac.compare_digest(secret, offered)]:
-        return viewer
-    raise HTTPException(401, refusal, {"WWW-Authenticate": "Bearer"})
+    if not (holders := [viewer for secret, viewer in secrets.items() if hmac.compare_digest(secret, offered)]):
+        raise HTTPException(401, refusal, {"WWW-Authenticate": "Bearer"})
+    return holders[0]
 
 
 def _token_in(path: Path, viewer: str | None) -> bytes:

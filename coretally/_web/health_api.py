@@ -101,7 +101,7 @@ def health(given: Annotated[OfSite, Query()], views: Current, viewer: Viewer) ->
 def rejects(given: Annotated[PagedOfSite, Query()], views: Current, viewer: Viewer) -> Response:
     """The newest rejects, counted by source and kind of reason, the latest first."""
     found = _health(views, viewer, given.site).rejects
-    return as_json(RejectKinds(found[given.offset :][: given.limit], given.next_of(len(found)), len(found)))
+    return as_json(RejectKinds(given.page_of(found), given.next_of(len(found)), len(found)))
 
 
 @json_route(router, "/corrections", Corrections)
@@ -116,7 +116,7 @@ def corrections(given: Annotated[PagedOfSite, Query()], views: Current, viewer: 
 
     found = [correction for correction in views.gratia.corrections if is_shown(correction.site)]
     total = sum(count for site, count in views.gratia.counts.items() if is_shown(site))
-    return as_json(Corrections(found[given.offset :][: given.limit], given.next_of(len(found)), total))
+    return as_json(Corrections(given.page_of(found), given.next_of(len(found)), total))
 
 
 @router.get("/changes", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})

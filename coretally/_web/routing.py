@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from coretally._cells import csv_cell
 from coretally._web.views import Views
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 PREFIX = "/api/v1"
@@ -27,9 +28,16 @@ class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt filter must not give the total of everything
 
 
+class Named(Parameters):
+    id: str
+
+
 class Paging(Parameters):
     limit: Limit = 100
     offset: Offset = 0
+
+    def page_of(self, rows: Sequence[T]) -> list[T]:
+        return list(rows[self.offset : self.offset + self.limit])
 
     def next_of(self, total: int) -> int | None:
         return following if (following := self.offset + self.limit) < total else None

@@ -20,12 +20,8 @@ _SHAPE = """{"workflow_id": "VARCHAR", "id": "VARCHAR", "kind": "VARCHAR", "gene
 
 class Timelines:
     def __init__(self, cluster: Cluster, index: Index) -> None:
-        self._topic, self._tail, self._db, self._writer = (
-            cluster.topics.lifecycle,
-            Tail(cluster),
-            index.db,
-            index.db.cursor(),
-        )
+        self._topic, self._tail = cluster.topics.lifecycle, Tail(cluster)
+        self._db, self._writer = index.db, index.db.cursor()
         self._writer.execute("""
             CREATE TABLE IF NOT EXISTS events (
                 workflow UBIGINT, task UBIGINT, generation BIGINT, sequence BIGINT, began TIMESTAMP, job_id VARCHAR,
@@ -77,7 +73,7 @@ class Timelines:
             """
             query = f"SELECT place, count(*) OVER () FROM ({latest}) ORDER BY {_ORDER} LIMIT ? OFFSET ?"
             if not (found := db.execute(query, [workflow_id, limit, offset]).fetchall()):
-                return [], 0
+                return [], db.execute(f"SELECT count(*) FROM ({latest})", [workflow_id]).fetchall()[0][0]
             places = ", ".join(str(place) for place, _ in found)
             bodies = dict(db.execute(f"SELECT rowid, body FROM events WHERE rowid IN ({places})").fetchall())
         events = []

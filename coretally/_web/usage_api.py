@@ -22,6 +22,7 @@ from coretally._reports.pieces import GROUPS, LABELS
 from coretally._web.routing import (
     Current,
     Limit,
+    Named,
     Paging,
     Parameters,
     Viewer,
@@ -90,10 +91,6 @@ class Listing(Selection):
 class PagedListing(Listing):
     limit: Annotated[Limit, Field(le=1000)] = 100
     after: str | None = Field(None, pattern=r"^-?\d{1,12}\.\d{1,15}$", description="`next` of the page before.")
-
-
-class Named(Parameters):
-    id: str
 
 
 class Totals(msgspec.Struct):
@@ -170,10 +167,8 @@ def record(given: Annotated[Named, InTheUrl()], views: Current, viewer: Viewer) 
         raise HTTPException(404, "there is no such record. Work that is still running has none yet")
     cluster, found = views.cluster, []
     topic = cluster.existing(cluster.topics.usage)
-    reader, ends = (
-        UsageReader(cluster, None, topic.id),
-        cluster.end_offsets(cluster.topics.usage, range(topic.partitions)),
-    )
+    reader = UsageReader(cluster, None, topic.id)
+    ends = cluster.end_offsets(cluster.topics.usage, range(topic.partitions))
     for _, number, offset in (at for at in positions if at[0] == topic.id and at[2] < ends[at[1]]):
         for messages in read_range(cluster, cluster.topics.usage, {number: offset}, {number: offset + 1}):
             found += [(version, m) for m in messages if (version := reader.decode(m)) and version.record_id == given.id]
@@ -189,5 +184,5 @@ def balances(given: Annotated[Paging, InTheUrl()], views: Current, viewer: Viewe
     """As `coretally allocations` gives them, in the order of the settings."""
     visible = allocations.visible_to(viewer, settings := views.settings.reports)
     with views.books() as books:
-        rows = allocations.balances(books, settings, visible[given.offset :][: given.limit], time.time())
+        rows = allocations.balances(books, settings, given.page_of(visible), time.time())
     return as_json(Allocations(rows, given.next_of(len(visible)), _as_of(views)))

@@ -11,7 +11,7 @@ from pydantic import Field
 from coretally._errors import TransientError
 from coretally._reports import totals
 from coretally._reports.estimates import estimates
-from coretally._web.routing import Current, Limit, Paging, Parameters, Viewer, as_json, json_route
+from coretally._web.routing import Current, Limit, Named, Paging, Viewer, as_json, json_route
 from coretally._web.views import Views
 from coretally.schemas._lifecycle import Event, Workflow
 
@@ -22,10 +22,6 @@ class Search(Paging):
     q: str = Field("", max_length=200, description="Words that its id, name or user must hold.")
     ended: bool | None = None
     limit: Annotated[Limit, Field(le=200)] = 50
-
-
-class Named(Parameters):
-    id: str
 
 
 class PagedNamed(Named, Paging):

@@ -3,13 +3,19 @@
 import csv
 import io
 import re
+import ssl
 import threading
+from functools import partial
 
 import httpx
 import pytest
 
+from coretally import _pulse
 from coretally._cli import stages
+from coretally._web import server
 from coretally._web.app import PAGES
+from tests.support.certificates import Certificates
+from tests.support.deployment import in_background
 from tests.support.monitoring import metric
 from tests.support.samples import ROOT
 from tests.support.waiting import wait_for
@@ -184,3 +190,25 @@ def test_unsafe_or_wrong_settings_keep_it_from_starting(centre, cli, tmp_path, m
     monkeypatch.setattr(stages, "stop_on_signals", lambda **_: threading.Event())
     outcome = cli("web")
     assert (outcome.status, cause in outcome.err) == (2, True), outcome.err
+
+
+def test_with_a_certificate_it_answers_only_over_tls_and_marks_its_cookie_so(deployment, tmp_path, monkeypatch):
+    made = Certificates(tmp_path)
+    (tmp_path / "token").write_text(TOKENS[None])
+    tls = {"certificate_file": str(made.server_certificate), "key_file": str(made.server_key)}
+    deployment.configure(web={"port": 0, "token_file": "token", **tls})
+    monkeypatch.setattr(_pulse, "state", _pulse._State(None))
+    with (
+        in_background(partial(server.run, deployment.cluster, deployment.settings)) as serving,
+        httpx.Client(verify=ssl.create_default_context(cafile=made.ca), trust_env=False) as client,
+    ):
+        wait_for(lambda: deployment.settings.dashboard_url_file.exists() or serving.done(), "the dashboard")
+        url = httpx.URL(deployment.settings.dashboard_url_file.read_text().strip())
+        cookie = client.post(url.join("api/v1/session"), json={"token": TOKENS[None]}).headers["Set-Cookie"]
+        assert (url.scheme, "Secure" in cookie, client.get(url.join("api/v1/about")).status_code) == (
+            "https",
+            True,
+            200,
+        )
+        with pytest.raises(httpx.TransportError):
+            client.get(url.copy_with(scheme="http"))

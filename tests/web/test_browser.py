@@ -116,6 +116,7 @@ def test_the_researcher_watches_a_run_to_its_end_and_sees_its_cost(visit, centre
     expect(bars).to_have_count(2)
     first, second = (bar.bounding_box() for bar in bars.all())
     assert (second["x"], second["width"]) == pytest.approx((first["x"] + first["width"], 2 * first["width"]), abs=2)
+    assert centre.ask("tasks", id="lab:tes:run-7", offset=2) == {"rows": [], "next": None, "total": 2}
     for path in ("workflows?q=run-7", "workflow?id=lab:tes:run-7", "tasks?id=lab:tes:run-7"):
         reply = httpx.get(
             f"{centre.guarded_url}api/v1/{path}",

@@ -1,0 +1,65 @@
+"""Routes for signing in, and for what the caller may see."""
+
+import time
+from datetime import date
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Body, Request, Response
+
+from coretally._reports.allocations import visible_to
+from coretally._reports.days import day_of
+from coretally._reports.totals import fields_of
+from coretally._web.gate import cookie_name, pass_of
+from coretally._web.routing import Current, Viewer, as_json, json_route
+
+router = APIRouter(tags=["access"])
+
+_PASS_SECONDS = 30 * 86400
+
+
+class About(msgspec.Struct):
+    """`site` is the only one that the caller may see, if there is such a limit. `today` is in `tz`."""
+
+    version: str
+    site: str | None
+    uses_token: bool
+    tz: str
+    today: date
+    currency: str
+    totals: list[str]
+    allocations: int
+
+
+@json_route(router, "/about", About)
+async def about(request: Request, views: Current, viewer: Viewer) -> Response:
+    """The settings that a client needs."""
+    reports, signed_in = views.settings.reports, cookie_name(request) in request.cookies
+    today, allocations = day_of(time.time(), reports.zone), len(visible_to(viewer, reports))
+    totals = fields_of([], reports)
+    return as_json(
+        About(request.app.version, viewer, signed_in, reports.tz, today, reports.currency, totals, allocations)
+    )
+
+
+@router.post("/session", status_code=204)
+async def sign_in(request: Request, token: Annotated[str, Body(embed=True)]) -> Response:
+    """For a browser: exchange a token for a cookie."""
+    request.app.state.gate.holder_of(token)
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    (answer := Response(status_code=204)).set_cookie(
+        cookie_name(request),
+        pass_of(token.strip().encode()),
+        _PASS_SECONDS,
+        secure=secure,
+        httponly=True,
+        samesite="strict",
+    )
+    return answer
+
+
+@router.delete("/session", status_code=204)
+async def sign_out(request: Request) -> Response:
+    """Have the browser drop the cookie."""
+    (answer := Response(status_code=204)).delete_cookie(cookie_name(request))
+    return answer
