@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import subprocess
+import sys
 import tomllib
 from importlib.resources import files
 
@@ -115,6 +116,14 @@ def test_wrong_settings_are_named(tmp_path, cli, text, cause):
 def test_a_wrong_call_exits_with_2_and_names_the_cause(cli, arguments, cause):
     outcome = cli(*arguments)
     assert (outcome.status, outcome.out, cause in outcome.err) == (2, "", True), outcome.err
+
+
+@pytest.mark.parametrize("command", ["rotate", "revoke"])
+def test_a_site_that_tries_the_centre_s_command_is_told_so_although_it_lacks_the_extra(tmp_path, command):
+    (tmp_path / "coretally.toml").write_text("central = false")
+    without = "import sys; sys.modules['aiokafka'] = None; from coretally._cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", without, "site", command, "uni"], capture_output=True, text=True)
+    assert (done.returncode, "is for the centre" in done.stderr) == (2, True), done.stderr
 
 
 def test_check_reports_each_connection(deployment, cli, tmp_path):

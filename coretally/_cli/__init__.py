@@ -12,7 +12,6 @@ import typer
 
 from coretally._cli import (
     access,
-    check,
     explain,
     gratia,
     inspect,
@@ -26,6 +25,7 @@ from coretally._cli import (
     startd_files,
     status,
     task_files,
+    up,
     workflows,
 )
 from coretally._cli.common import ConfigOption
@@ -71,7 +71,7 @@ def _group(panel: str, name: str, purpose: str, **commands: Callable[..., None])
     app.add_typer(group, name=name, rich_help_panel=panel)
 
 
-_add("Start", setup.demo, setup.init, check.check, stages.up, setup.simulate)
+_add("Start", setup.demo, setup.init, setup.check, up.up, setup.simulate)
 _add("Look", reports.report, reports.allocations, status.status, workflows.workflows, inspect.tail, inspect.rejects)
 _add("Look", setup.pseudonym, explain.explain, reconcile.reconcile)
 _add("One stage", stages.broker, stages.produce, stages.intake, stages.stream, stages.sink, stages.web, status.health)

@@ -1,8 +1,7 @@
 """`site`, `stage` and `subscriber`: each adds, lists, rotates and revokes its kind of member."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,17 +11,16 @@ from msgspec.structs import replace
 
 from coretally._cli.common import ConfigOption, connected, require, start
 from coretally._cli.files import checked_name
-from coretally._cli.output import Format, FormatOption, Printer, printable, say
-from coretally._config import STAGES, Settings, login_file
-from coretally._config.values import Address, checked
+from coretally._cli.output import Format, FormatOption, Printer, say
+from coretally._config import STAGES
 from coretally._config.values import Cluster as ClusterName
-from coretally._disk import write_atomically
+from coretally._config.values import checked
 from coretally._errors import SetupError
-from coretally.schemas._members import Member, Role
+from coretally.schemas._members import Role
 from coretally.schemas._raw import source_of
 
 if TYPE_CHECKING:
-    from coretally._kafka.cluster import Cluster
+    from coretally._cli.access_desk import Desk
 
 _USUAL_QUOTA_KB = 1000
 
@@ -50,81 +48,16 @@ class Topic(StrEnum):
     CONFLUENT = "usage-confluent"
 
 
-@dataclass(frozen=True, slots=True)
-class _Desk:
-    """An administrator's connection, and the members of one role."""
-
-    settings: Settings
-    cluster: "Cluster"
-    role: Role
-    members: dict[str, Member]
-
-    def known(self, name: str) -> Member:
-        if name not in self.members:
-            raise SetupError(f"there is no {self.role} {printable(name)}; see `coretally {self.role} list`")
-        return self.members[name]
-
-    def known_or_new(self, name: str) -> Member:
-        return self.members.get(name) or Member(role=self.role, name=checked_name("NAME", name))
-
-    def add(
-        self, member: Member, out: Path | None, servers: str | None, subject: str | None, readmit: bool,
-        clusters: Sequence[str] = (),
-    ) -> None:  # fmt: skip
-        """One that has a login keeps it, and one that was revoked stays so."""
-        from coretally._access import changes
-
-        if member.retired and not (member.logins or readmit):
-            say(f"the {self.role} {member.name} is revoked, and nothing was changed. --readmit gives it a new login")
-        elif not member.logins:
-            self.issue(member, out, servers, subject, clusters)
-        elif subject not in (None, member.logins[-1]):
-            raise SetupError(f"{member.name} has a login; `coretally {self.role} rotate` replaces it")
-        else:
-            changes.grant(self.cluster, changes.register(self.cluster, member, None))
-            say(f"updated the {self.role} {member.name}. It keeps its login; `rotate` writes a file with a new one")
-
-    def issue(
-        self, member: Member, out: Path | None, servers: str | None, subject: str | None, clusters: Sequence[str] = ()
-    ) -> Member:
-        """The file comes first, so that no password exists which was not saved."""
-        from coretally._access import changes, files
-
-        servers = servers and checked(Address, servers, "--servers")
-        entrance = files.entrance_of(self.settings, servers, by_certificate=subject is not None)
-        login = changes.new_login(self.cluster, member, subject)
-        usual = login_file(self.settings, member.name) if self.role == "stage" else None
-        path = out or usual or Path(f"{member.name}.toml")
-        try:
-            before = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else None
-            if before is None:
-                text = files.settings_for(member, login, self.settings.kafka.prefix, entrance, clusters)
-            elif (text := files.with_new_password(before, login) or "") == "":
-                raise SetupError(f"{path} exists and holds no password of {member.name}; name another with --out")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, text, private=True)
-        except OSError as error:
-            raise SetupError(f"cannot write {path}: {error.strerror}") from None
-        try:
-            member = changes.register(self.cluster, member, login)
-        except BaseException:
-            path.unlink() if before is None else write_atomically(path, before, private=True)
-            raise
-        changes.grant(self.cluster, member)
-        secret = ". It holds a password, so hand it over privately" if login.password else ""
-        say(f"wrote {printable(str(path))} for the {self.role} {member.name}{secret}")
-        return member
-
-
 @contextlib.contextmanager
-def _desk(config: Path | None, role: Role) -> Iterator[_Desk]:
-    from coretally._kafka.members import members_of
-
+def _desk(config: Path | None, role: Role) -> Iterator["Desk"]:
     if not (settings := start(config, role)).central:
         raise SetupError(f"`coretally {role}` is for the centre, and these settings have central = false")
     require("streams")
+    from coretally._cli.access_desk import Desk
+    from coretally._kafka.members import members_of
+
     with connected(settings, briefly=True) as cluster:
-        yield _Desk(settings, cluster, role, {m.name: m for m in members_of(cluster).values() if m.role == role})
+        yield Desk(settings, cluster, role, {m.name: m for m in members_of(cluster).values() if m.role == role})
 
 
 def add_site(
@@ -215,9 +148,9 @@ def add_subscriber(
         desk.add(team, out, servers, subject, readmit)
 
 
-def _commands_of(role: Role, *columns: str) -> typer.Typer:
+def _commands_of(role: Role, add: Callable[..., None], *columns: str) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, help=f"Give each {role} its own access to the broker.")
-    app.command("add")({"site": add_site, "stage": add_stage, "subscriber": add_subscriber}[role])  # type: ignore[type-var]
+    app.command("add")(add)
 
     @app.command("list")
     def _list(form: FormatOption = Format.TABLE, config: ConfigOption = None) -> None:
@@ -251,16 +184,8 @@ def _commands_of(role: Role, *columns: str) -> typer.Typer:
         config: ConfigOption = None,
     ) -> None:
         """Issue a new login, and cut the old one off. An existing file keeps its other settings."""
-        from coretally._access import changes
-
         with _desk(config, role) as desk:
-            if not (member := desk.known(name)).logins:
-                raise SetupError(f"{name} is revoked; `coretally {role} add {name} --readmit` admits it again")
-            if subject is None and changes.is_subject(member.logins[-1]):
-                raise SetupError(f"{name} signs in by certificate; give the new one's subject with --subject")
-            member = desk.issue(member, out, servers, subject)
-            if not keep_old:
-                changes.retire(desk.cluster, member, keep_newest=True)
+            desk.rotate(name, out, servers, subject, keep_old=keep_old)
         old = f"works until `coretally {role} revoke {name} --old`" if keep_old else "is cut off"
         say(f"The old login {old}. Put the new one in place, and restart what uses it.")
 
@@ -271,19 +196,15 @@ def _commands_of(role: Role, *columns: str) -> typer.Typer:
         config: ConfigOption = None,
     ) -> None:
         """Cut it off, open connections too. What it has published stays."""
-        from coretally._access import changes
-
         with _desk(config, role) as desk:
-            before = desk.known(name)
-            after = changes.retire(desk.cluster, before, keep_newest=old)
-        gone = [login for login in before.logins if login not in after.logins]
+            gone = desk.revoke(name, only_old=old)
         say(f"cut off {', '.join(gone)}" if gone else f"{name} has no {'old ' * old}login")
 
     return app
 
 
 GROUPS = {
-    "site": _commands_of("site", "sources", "reports_for", "quota_kb"),
-    "stage": _commands_of("stage"),
-    "subscriber": _commands_of("subscriber", "reads", "quota_kb"),
+    "site": _commands_of("site", add_site, "sources", "reports_for", "quota_kb"),
+    "stage": _commands_of("stage", add_stage),
+    "subscriber": _commands_of("subscriber", add_subscriber, "reads", "quota_kb"),
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from importlib.util import find_spec
 from itertools import islice
@@ -25,6 +25,7 @@ ConfigOption = Annotated[
     typer.Option("--config", "-c", help="Settings file. Default: $CORETALLY_CONFIG, then ./coretally.toml."),
 ]
 
+T = TypeVar("T")
 _Time = TypeVar("_Time", datetime, int)
 
 _EXTRAS = {
@@ -85,12 +86,19 @@ def require(*extras: str, purpose: str = "this") -> None:
         )
 
 
-def moment(text: str) -> datetime:
-    try:
-        parsed: datetime = utc_moment(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
-    return parsed
+def parser_of(read: Callable[[str], T]) -> Callable[[str], T]:
+    """For an option. Typer would drop the message of a ValueError."""
+
+    def parse(text: str) -> T:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return parse
+
+
+moment = parser_of(utc_moment)
 
 
 def require_period(since: _Time | None, until: _Time | None) -> None:

@@ -4,8 +4,13 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import structlog
+
+if TYPE_CHECKING:
+    from coretally.producers._cursor import Pass
 
 log = structlog.get_logger()
 
@@ -33,3 +38,26 @@ def progress(unit: str) -> Iterator[Callable[[int, int], None]]:
             log_at = time.monotonic() + _LOG_SECONDS
 
     yield report
+
+
+@contextlib.contextmanager
+def history_progress(*, in_foreground: bool) -> Iterator[Callable[[str, "Pass"], None]]:
+    """Call what it yields with a Slurm cluster, and one of its passes as it stands."""
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    bars = Progress(console=Console(stderr=True), disable=not (in_foreground and sys.stderr.isatty()))
+    tasks: dict[tuple[str, str], TaskID] = {}
+
+    def report(cluster: str, walk: "Pass") -> None:
+        if (key := (cluster, walk.name)) not in tasks:
+            tasks[key] = bars.add_task("")
+        reached = datetime.fromtimestamp(walk.position, UTC)
+        done, total = walk.position - walk.start, walk.end - walk.start
+        bars.update(tasks[key], description=f"{cluster} {walk.name} {reached:%Y-%m-%d}", completed=done, total=total)
+        if bars.disable and done:
+            percent = 100 * done // total
+            log.info("reading history", cluster=cluster, kind=walk.name, reached=reached.isoformat(), percent=percent)
+
+    with contextlib.nullcontext() if bars.disable else bars:
+        yield report

@@ -18,6 +18,7 @@ from coretally.schemas._rules import Limit
 
 if TYPE_CHECKING:
     from coretally._kafka.cluster import Cluster
+    from coretally._replay.diff import Diff
     from coretally._replay.stages import Crew
     from coretally.schemas._replay import Replay
 
@@ -69,8 +70,8 @@ def replay(
         raise SetupError(f"--exclude needs a --reason of up to {_LONGEST_REASON} characters, and --reason an --exclude")
     reason, *site = (text.encode(errors="replace").decode() for text in (reason, *(site or ())))
     settings = start(config, "replay")
-    first, last = (given and int(given.timestamp()) for given in (since, until))
-    limit = Limit(tuple(sorted(set(site))), first, last) if site or since or until else None  # type: ignore[arg-type]
+    first, last = (int(given.timestamp()) if given else None for given in (since, until))
+    limit = Limit(tuple(sorted(set(site))), first, last) if site or since or until else None
     request = Request(settings.rules.stored(), limit, exclude or (), include or (), reason.strip())
     with connected(settings, briefly=True) as cluster, in_control(cluster, settings.state_dir) as control:
         _warn_of_unknown_sites(cluster, site)
@@ -92,8 +93,8 @@ def diff(
     require("streams", "store")
     from coretally._kafka.generations import existing_history
     from coretally._replay.control import begun_replay, scratch_folder
-    from coretally._replay.diff import CHANGES, TOTALS, Diff, FieldChange, common_extent
-    from coretally._reports.pieces import LABELS, require_groups
+    from coretally._replay.diff import Diff, common_extent
+    from coretally._reports.pieces import require_groups
     from coretally._scratch.database import scratch_in
 
     require_groups(groups := groups_in(by))
@@ -107,18 +108,9 @@ def diff(
             extent = common_extent(cluster, history, begun)
             found = Diff(scratch, cluster, begun, extent.compared)
             if records:
-                printer = Printer(form, FieldChange._fields, dict.fromkeys(FieldChange._fields, ""), widest=100)
-                for changes in found.records():
-                    printer.print([change._asdict() for change in changes])
+                _print_records(found, form)
             else:
-                shown = dict.fromkeys(groups, "") | dict.fromkeys(TOTALS, "+,.2f") | dict.fromkeys(CHANGES, ",")
-                shown |= dict.fromkeys(("core_hours_gained", "core_hours_lost"), ",.2f")
-                rows = [dict(zip(shown, row, strict=True)) for row in found.totals(groups)]
-                Printer(form, list(shown), shown, widest=80).print(rows)
-                if fields := found.fields():
-                    say("fields that change: " + ", ".join(f"{name} in {count:,}" for name, count in fields.items()))
-                if unseen := [name for name in fields if name in LABELS and name not in groups]:
-                    say(f"--by {unseen[0]} shows the hours that move")
+                _print_totals(found, groups, form)
     so_far = "so far, " * bool(extent.replay_behind)
     say(so_far + (f"records: {found}" if any(found.counts.values()) else "no record would change"))
     if found.kept:
@@ -127,6 +119,28 @@ def diff(
         say(f"not compared: {extent.replay_behind:,} raw messages that `coretally replay` has yet to read")
     if extent.live_behind:
         say(f"not compared: {extent.live_behind:,} raw messages that the live generation has yet to read")
+
+
+def _print_records(found: "Diff", form: Format) -> None:
+    from coretally._replay.diff import FieldChange
+
+    printer = Printer(form, FieldChange._fields, dict.fromkeys(FieldChange._fields, ""), widest=100)
+    for changes in found.records():
+        printer.print([change._asdict() for change in changes])
+
+
+def _print_totals(found: "Diff", groups: list[str], form: Format) -> None:
+    from coretally._replay.diff import CHANGES, TOTALS
+    from coretally._reports.pieces import LABELS
+
+    shown = dict.fromkeys(groups, "") | dict.fromkeys(TOTALS, "+,.2f") | dict.fromkeys(CHANGES, ",")
+    shown |= dict.fromkeys(("core_hours_gained", "core_hours_lost"), ",.2f")
+    rows = [dict(zip(shown, row, strict=True)) for row in found.totals(groups)]
+    Printer(form, list(shown), shown, widest=80).print(rows)
+    if fields := found.fields():
+        say("fields that change: " + ", ".join(f"{name} in {count:,}" for name, count in fields.items()))
+    if unseen := [name for name in fields if name in LABELS and name not in groups]:
+        say(f"--by {unseen[0]} shows the hours that move")
 
 
 @app.command()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from coretally._cli.common import ConfigOption, groups_in, require, require_period, start
+from coretally._cli.common import ConfigOption, groups_in, parser_of, require, require_period, start
 from coretally._cli.output import Format, FormatOption, Printer, say
 from coretally._config import Settings
 from coretally._config.values import local_moment
@@ -40,11 +40,7 @@ class Export(StrEnum):
     PARQUET = "parquet"
 
 
-def _moment(text: str) -> datetime:
-    try:
-        return local_moment(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+_moment = parser_of(local_moment)
 
 
 def report(
@@ -149,11 +145,8 @@ def allocations(form: FormatOption = Format.TABLE, config: ConfigOption = None) 
         raise SetupError("the settings have no [[reports.allocations]]")
     with store_books(settings.store_path) as books:
         found = balances(books, settings.reports, settings.reports.allocations, time.time())
-    shown = dict.fromkeys(("name", "state", "unit"), "") | dict.fromkeys(
-        ("amount", "used", "remaining", "per_day"), ",.2f"
-    )
-    Printer(form, [f.name for f in fields(Balance)], shown | {"runs_out": "", "until": ""}).print(
-        list(map(asdict, found))
-    )
+    amounts = dict.fromkeys(("amount", "used", "remaining", "per_day"), ",.2f")
+    shown = {"name": "", "state": "", "unit": "", **amounts, "runs_out": "", "until": ""}
+    Printer(form, [field.name for field in fields(Balance)], shown).print(list(map(asdict, found)))
     if short := sum(bool(balance.uncounted_hours) for balance in found):
         say(f"allocations that lack hours which have no rate or benchmark: {short:,}; see --format csv")

@@ -1,4 +1,4 @@
-"""`demo`, `simulate`, `init` and `pseudonym`."""
+"""`demo`, `simulate`, `pseudonym`, `init` and `check`."""
 
 import contextlib
 import tempfile
@@ -17,7 +17,7 @@ from coretally._cli.reports import Export, print_report
 from coretally._cli.workflow_output import WorkflowPrinter
 from coretally._config import DEFAULT_FILE, config_file
 from coretally._config.probe_config import Preset, translate
-from coretally._errors import SetupError
+from coretally._errors import CoretallyError, SetupError
 from coretally._processes import stop_on_signals
 
 
@@ -109,3 +109,20 @@ def init(
     except OSError as error:
         raise SetupError(f"cannot write {path}: {error.strerror}") from error
     say("\n".join([f"Wrote {path}.", *map(printable, notes)]))
+
+
+def check(config: ConfigOption = None) -> None:
+    """Test the settings and each connection in them. It makes the sinks' tables and schemas, and publishes nothing."""
+    from coretally._cli.checks import checks_of
+
+    settings = start(config, "check")
+    print(f"ok      settings: {config_file(config) or 'no file, so the defaults'}")
+    failed = False
+    with contextlib.ExitStack() as until_the_end:
+        for name, test in checks_of(settings, config_file(config), until_the_end):
+            try:
+                print(f"ok      {name}: {printable(test())}", flush=True)
+            except CoretallyError as error:
+                print(f"FAILED  {name}: " + "\n        ".join(map(printable, str(error).split("\n"))), flush=True)
+                failed = True
+    raise typer.Exit(int(failed))

@@ -1,8 +1,6 @@
-"""`up`, and the commands that each run one stage."""
+"""The commands that each run one stage."""
 
-import contextlib
-import sys
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,16 +9,13 @@ import typer
 
 from coretally._cli.common import ConfigOption, at_work, connected, moment, require, start, start_stage
 from coretally._cli.output import say
-from coretally._cli.progress import progress
-from coretally._config import Settings, config_file, of_stage
+from coretally._cli.progress import history_progress, progress
+from coretally._config import Settings
 from coretally._errors import CoretallyError, SetupError
 from coretally._processes import stop_on_signals
 
 if TYPE_CHECKING:
-    from rich.progress import TaskID
-
     from coretally._kafka.cluster import Cluster
-    from coretally.producers._cursor import Pass
 
 log = structlog.get_logger()
 
@@ -33,33 +28,6 @@ class SinkName(StrEnum):
     BIGQUERY = "bigquery"
     GRATIA = "gratia"
     REGISTRY = "registry"
-
-
-def up(config: ConfigOption = None) -> None:
-    """Run all that the settings name, with a local Kafka if none is configured. Ctrl-C stops it all."""
-    from coretally._broker.server import LocalBroker
-    from coretally._supervisor import Supervisor, stages_of
-
-    settings = start(config, "up")
-    local = settings.kafka.bootstrap_servers is None
-    if not (stages := stages_of(settings)):
-        raise SetupError("there is nothing to run: central is false, and no source is configured")
-    require(
-        *["broker"] * local,
-        *["htcondor"] * bool(settings.htcondor),
-        *(["streams", *settings.sinks.names] if settings.central else []),
-    )
-    stages += [("web",)] * _wants_web(settings)
-    stop = stop_on_signals()
-    with contextlib.ExitStack() as stack:
-        broker = stack.enter_context(LocalBroker(settings.state_dir / "broker", settings.broker)) if local else None
-        if broker:
-            log.info("the local broker is up", address=broker.address, state_dir=str(settings.state_dir))
-        supervisor = stack.enter_context(Supervisor(stages, config_file(config), broker))
-        if not stop.is_set():
-            supervisor.run(stop)
-    if supervisor.given_up:
-        raise SetupError(f"these stages stopped for good, and their messages say why: {', '.join(supervisor.given_up)}")
 
 
 def broker(
@@ -92,9 +60,6 @@ def produce(
     config: ConfigOption = None,
 ) -> None:
     """Poll the configured sources, and publish what they say."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from coretally.producers import _run
 
     settings = start_stage(config, "produce")
@@ -104,35 +69,9 @@ def produce(
         raise SetupError("--since is for Slurm; other sources give all that they have in each poll")
     require(*["htcondor"] * bool(settings.htcondor))
     stop = stop_on_signals(insist=True)
-    # Under `up` the stages share one terminal, and the producer is not in its foreground.
-    bars = Progress(console=Console(stderr=True), disable=not (sys.stderr.isatty() and (once or since)))
-    tasks: dict[tuple[str, str], TaskID] = {}
-
-    def report(cluster: str, walk: "Pass") -> None:
-        if (cluster, walk.name) not in tasks:
-            tasks[cluster, walk.name] = bars.add_task("")
-        reached, done, total = (
-            datetime.fromtimestamp(walk.position, UTC),
-            walk.position - walk.start,
-            walk.end - walk.start,
-        )
-        bars.update(
-            tasks[cluster, walk.name],
-            description=f"{cluster} {walk.name} {reached:%Y-%m-%d}",
-            completed=done,
-            total=total,
-        )
-        if bars.disable and done:
-            log.info(
-                "reading history",
-                cluster=cluster,
-                kind=walk.name,
-                reached=reached.isoformat(),
-                percent=100 * done // total,
-            )
-
     connection = connected(settings, briefly=True) if once else at_work(settings, "produce")
-    with connection as cluster, contextlib.nullcontext() if bars.disable else bars:
+    # Under `up` the stages share one terminal, and the producer is not in its foreground.
+    with connection as cluster, history_progress(in_foreground=once or since is not None) as report:
         _run.run(cluster, settings, stop, once=once, since=int(since.timestamp()) if since else None, report=report)
 
 
@@ -172,10 +111,12 @@ def sink(
     settings = start(config, "rebuild") if rebuild else start_stage(config, f"sink-{name}")
     if name is not SinkName.STORE and name not in settings.sinks.names:
         raise SetupError(f"the settings have no [sinks.{name}] section")
-    with connected(settings, briefly=True) if rebuild else at_work(settings, f"sink-{name}") as cluster:
-        if rebuild:
+    if rebuild:
+        with connected(settings, briefly=True) as cluster:
             _rebuild(cluster, settings, name)
-        elif name is SinkName.BIGQUERY and settings.sinks.bigquery:
+        return
+    with at_work(settings, f"sink-{name}") as cluster:
+        if name is SinkName.BIGQUERY and settings.sinks.bigquery:
             from coretally.sinks._bigquery import sink as bigquery
 
             bigquery.run(cluster, settings.sinks.bigquery, settings.site, stop_on_signals(insist=True))
@@ -203,21 +144,6 @@ def web(config: ConfigOption = None) -> None:
         raise SetupError("the dashboard runs at the centre, and central is false; `coretally status` works at a site")
     with at_work(settings, "web") as cluster:
         server.run(cluster, settings, stop_on_signals(insist=True))
-
-
-def _wants_web(settings: Settings) -> bool:
-    """Unless the settings ask for it, an installation that lacks what it needs goes on without it."""
-    if not settings.central or settings.web.enabled is False:
-        return False
-    try:
-        require("web", purpose="it")
-        of_stage(settings, "web")
-    except SetupError as error:
-        if settings.web.model_fields_set:
-            raise SetupError(f"the dashboard cannot run: {error}") from None
-        log.info("the dashboard is off", cause=str(error))
-        return False
-    return True
 
 
 def _rebuild(cluster: "Cluster", settings: Settings, name: SinkName) -> None:

@@ -4,20 +4,13 @@ from typing import Annotated
 
 import typer
 
-from coretally._cli.common import ConfigOption, connected, start, until_interrupted
+from coretally._cli.common import ConfigOption, connected, parser_of, start, until_interrupted
 from coretally._cli.output import Format, FormatOption, printable, say
 from coretally._cli.workflow_output import WorkflowPrinter, print_events, print_in_full
 from coretally._config.values import duration
 from coretally._errors import SetupError
 
 _EXIT_STATUS = {"done": 0, "error": 4, "aborted": 5}
-
-
-def _duration(text: str) -> float:
-    try:
-        return float(duration(text))
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
 
 
 def workflows(
@@ -30,7 +23,9 @@ def workflows(
     ] = False,
     settle: Annotated[
         float,
-        typer.Option(parser=_duration, metavar="TIME", help="For --wait: how long after its end no task may be added."),
+        typer.Option(
+            parser=parser_of(duration), metavar="TIME", help="For --wait: how long after its end no task may be added."
+        ),
     ] = "3m",  # type: ignore[assignment]
     tasks: Annotated[bool, typer.Option("--tasks", help="List its tasks, each in its latest state.")] = False,
     everything: Annotated[

@@ -1,4 +1,4 @@
-"""`check`: try each connection and permission that the settings need."""
+"""What `check` tries: each connection and permission that the settings need."""
 
 import contextlib
 import threading
@@ -6,38 +6,35 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import typer
+from confluent_kafka import KafkaException
 
-from coretally._cli.common import ConfigOption, connected, require, start
-from coretally._cli.output import printable
-from coretally._config import WATCHED_KINDS, Settings, config_file, of_stage
+from coretally._cli.common import connected, require
+from coretally._config import WATCHED_KINDS, Settings, of_stage
 from coretally._disk import open_lock
 from coretally._errors import CoretallyError
-
-if TYPE_CHECKING:
-    from coretally._kafka.cluster import Cluster
-
-
-def check(config: ConfigOption = None) -> None:
-    """Test the settings and each connection in them. It makes the sinks' tables and schemas, and publishes nothing."""
-    settings = start(config, "check")
-    print(f"ok      settings: {config_file(config) or 'no file, so the defaults'}")
-    failed = False
-    with contextlib.ExitStack() as until_the_end:
-        for name, test in _checks(settings, config_file(config), until_the_end):
-            try:
-                print(f"ok      {name}: {printable(test())}", flush=True)
-            except CoretallyError as error:
-                print(f"FAILED  {name}: " + "\n        ".join(map(printable, str(error).split("\n"))), flush=True)
-                failed = True
-    raise typer.Exit(int(failed))
+from coretally._kafka.cluster import Cluster
+from coretally._kafka.generations import live_generation
+from coretally._kafka.ledger import require_same_partitions
+from coretally._kafka.rules import require_in_force
+from coretally._kafka.topic_check import check_topics
+from coretally._kafka.topics import Topics
+from coretally.producers._htcondor.collectors import ask
+from coretally.producers._htcondor.migration import history_of
+from coretally.producers._pseudonyms import pseudonyms_of
+from coretally.producers._slurm_tools import SlurmTools
+from coretally.producers._spool import size_of, waiting_in
+from coretally.producers._watchers import watcher_of
+from coretally.schemas._columns import SCHEMA_TEXT
+from coretally.sinks._gratia.collector import Collector
+from coretally.sinks._gratia.ledger import open_sent_ledger, refusal
+from coretally.sinks._registry import register
 
 
-def _checks(
+def checks_of(
     settings: Settings, config: Path | None, until_the_end: contextlib.ExitStack
 ) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Each says what it found, or raises. Run it before asking for the next, which may depend on it."""
     yield "state_dir", partial(_check_folder, settings.state_dir)
     reached: list[Cluster] = []
     yield "kafka", partial(_check_kafka, settings, until_the_end, reached)
@@ -94,7 +91,7 @@ def _fail(reason: str) -> str:
     raise CoretallyError(reason)
 
 
-def _check_kafka(settings: Settings, until_the_end: contextlib.ExitStack, reached: list["Cluster"]) -> str:
+def _check_kafka(settings: Settings, until_the_end: contextlib.ExitStack, reached: list[Cluster]) -> str:
     until_the_end.enter_context(connected(settings, briefly=True))  # so that a local broker starts once for all checks
     with connected(settings, briefly=True) as cluster:
         cluster.topic_names()
@@ -103,7 +100,7 @@ def _check_kafka(settings: Settings, until_the_end: contextlib.ExitStack, reache
         return f"connected to {cluster.address}, with the rights that are needed"
 
 
-def _check_rights(cluster: "Cluster", settings: Settings) -> None:
+def _check_rights(cluster: Cluster, settings: Settings) -> None:
     names = cluster.topics
     for source in settings.sources:
         cluster.require_rights(names.raw(settings.site, source), "WRITE")
@@ -112,13 +109,7 @@ def _check_rights(cluster: "Cluster", settings: Settings) -> None:
         cluster.require_rights(topic, "READ", "WRITE")
 
 
-def _check_topics(settings: Settings, cluster: "Cluster") -> str:
-    from confluent_kafka import KafkaException
-
-    from coretally._kafka.generations import live_generation
-    from coretally._kafka.ledger import require_same_partitions
-    from coretally._kafka.topic_check import check_topics
-
+def _check_topics(settings: Settings, cluster: Cluster) -> str:
     try:
         examined, faults = check_topics(cluster, None if settings.central else settings.site)
         if settings.central and (generation := live_generation(cluster)):
@@ -138,9 +129,6 @@ def _check_login(settings: Settings, stage: str) -> str:
 
 
 def _check_spools(settings: Settings) -> str:
-    from coretally._kafka.topics import Topics
-    from coretally.producers._spool import size_of, waiting_in
-
     own = {Topics(settings.kafka.prefix).raw(settings.site, source) for source in settings.sources}
     if full := [name for name in sorted(own) if size_of(settings.spools_dir / name) > settings.spool_mb * 900_000]:
         raise CoretallyError(f"the spool of {', '.join(full)} is full, or nearly so; see spool_mb")
@@ -152,25 +140,17 @@ def _check_spools(settings: Settings) -> str:
 
 
 def _check_pseudonyms(settings: Settings) -> str:
-    from coretally.producers._pseudonyms import pseudonyms_of
-
     pseudonyms_of(settings)
     return "user names are replaced"
 
 
 def _check_registry(settings: Settings) -> str:
-    from coretally._kafka.topics import Topics
-    from coretally.schemas._columns import SCHEMA_TEXT
-    from coretally.sinks._registry import register
-
     assert settings.sinks.registry
     number = register(settings.sinks.registry, Topics(settings.kafka.prefix).confluent, SCHEMA_TEXT)
     return f"{settings.sinks.registry.url} has the schema as id {number}"
 
 
 def _check_slurm(settings: Settings, cluster: str) -> str:
-    from coretally.producers._slurm_tools import SlurmTools
-
     tools = SlurmTools(cluster, settings.slurm[cluster], threading.Event())
     warnings = tools.prepare()
     now = int(time.time())
@@ -190,9 +170,6 @@ def _check_slurm(settings: Settings, cluster: str) -> str:
 
 def _check_pool(settings: Settings, name: str) -> str:
     require("htcondor")
-    from coretally.producers._htcondor.collectors import ask
-    from coretally.producers._htcondor.migration import history_of
-
     pool = settings.htcondor[name]
     answers = ask(pool, threading.Event())
     said = "; ".join(f"{answer.collector}: {answer.failure or f'{len(answer.ads):,} ads'}" for answer in answers)
@@ -208,8 +185,6 @@ def _check_pool(settings: Settings, name: str) -> str:
 
 
 def _check_watched(settings: Settings, name: str) -> str:
-    from coretally.producers._watchers import watcher_of
-
     with contextlib.closing(watcher_of(settings, name, threading.Event())) as watcher:
         said = watcher.check()
     named = {*settings.cumulus[name].slurm_clusters.values()} if name in settings.cumulus else set()
@@ -221,8 +196,6 @@ def _check_watched(settings: Settings, name: str) -> str:
 
 
 def _check_rules(settings: Settings) -> str:
-    from coretally._kafka.rules import require_in_force
-
     rules = settings.rules.stored()
     with connected(settings, briefly=True) as cluster:
         require_in_force(cluster, rules)
@@ -230,9 +203,6 @@ def _check_rules(settings: Settings) -> str:
 
 
 def _check_gratia(settings: Settings) -> str:
-    from coretally.sinks._gratia.collector import Collector
-    from coretally.sinks._gratia.ledger import open_sent_ledger, refusal
-
     assert settings.sinks.gratia
     with contextlib.closing(Collector(settings.sinks.gratia)) as collector:
         collector.check()
