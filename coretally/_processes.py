@@ -34,9 +34,14 @@ def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
 
 def end(children: Sequence[subprocess.Popen[bytes]], grace_seconds: float = 15) -> None:
     """Ask the children to stop, and kill those that have not by the end of the grace period."""
+
+    def kill() -> None:
+        for child in children:
+            child.kill()
+
     for child in children:
         child.terminate()
-    killer = threading.Timer(grace_seconds, lambda: [child.kill() for child in children])  # type: ignore[func-returns-value]
+    killer = threading.Timer(grace_seconds, kill)
     killer.start()
     try:
         for child in children:

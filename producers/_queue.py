@@ -1,5 +1,7 @@
 """Publish a Slurm cluster's pending and running jobs as they change. No charge rests on it, so a failure warns."""
 
+from collections.abc import Iterator
+
 import structlog
 
 from coretally._errors import CoretallyError
@@ -36,14 +38,14 @@ class QueueWatcher:
                 log.warning("pending and running jobs are not reported", cluster=self._cluster, cause=str(error))
             self._complaint = str(error)
             return
-        self._publisher.publish(
-            SlurmQueue(
-                rows, cluster=self._cluster, file=None, lines=list(range(at + 1, at + len(rows) + 1)), unreadable=[]
-            )
-            for at in range(0, len(news), _CHUNK_ROWS)
-            for rows in [news[at : at + _CHUNK_ROWS]]
-        )
+        self._publisher.publish(self._chunks(news))
         self._known, self._complaint = present, ""
+
+    def _chunks(self, rows: list[dict[str, str]]) -> Iterator[SlurmQueue]:
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            part = rows[start : start + _CHUNK_ROWS]
+            lines = list(range(start + 1, start + len(part) + 1))
+            yield SlurmQueue(part, cluster=self._cluster, file=None, lines=lines, unreadable=[])
 
 
 def _cut(cell: str) -> str:

@@ -133,7 +133,10 @@ class _Producer:
         return None
 
     def _repeat(self, work: Callable[[], None], line: _Line) -> None:
-        work() if self._once else keep_running(self._kafka, work, self._stop, partial(line.vitals.failed, "poll"))
+        if self._once:
+            work()
+        else:
+            keep_running(self._kafka, work, self._stop, partial(line.vitals.failed, "poll"))
 
     def slurm(
         self, cluster: str, cursor: Cursor, since: int | None, report: Callable[[Pass], None], line: _Line

@@ -49,7 +49,10 @@ class Vitals:
         A poll is good only if it is whole and can be delivered. Two slow ones in a row set the pace.
         """
         self._cursor = cursor or self._cursor
-        self.failed("poll", trouble) if trouble else self.recovered("poll")
+        if trouble:
+            self.failed("poll", trouble)
+        else:
+            self.recovered("poll")
         if not self._failing:
             now, before = self._clock(), self._polled
             unbroken = before is not None and (self._last_error[1] or 0) < int(before)

@@ -15,9 +15,8 @@ class Right(NamedTuple):
 
 
 def rights_of(member: Member, names: Topics, generation: int) -> set[Right]:
-    rights = {
-        Right("DESCRIBE", "GROUP", names.reader_group)
-    }  # librdkafka looks for a group's broker even to read alone
+    # librdkafka looks for a group's broker even to read alone.
+    rights = {Right("DESCRIBE", "GROUP", names.reader_group)}
     if member.role == "site":
         own = names.of_site(member.name)
         return rights | {Right(operation, "TOPIC", own) for operation in ("READ", "WRITE", "DESCRIBE_CONFIGS")}

@@ -48,18 +48,18 @@ def explain(cluster: Cluster, settings: Settings, given: str, site: str | None) 
     """Of the newest MOST_RECORDS that match, and how many do."""
     usage = cluster.existing(cluster.topics.usage)
     found: defaultdict[str, list[tuple[UsageRecord, Message]]] = defaultdict(list)
-    own = [murmur2(given.encode(), usage.partitions)]
-    for partitions in (own, list(range(usage.partitions)))[":" not in given :]:
+    searches = [list(range(usage.partitions))]
+    if ":" in given:  # it may be a record's id, whose versions are all in one partition
+        searches.insert(0, [murmur2(given.encode(), usage.partitions)])
+    for partitions in searches:
         found.clear()
         for record, message in _matching(cluster, usage, given, partitions):
             if site in (None, record.site, record.reporter):
                 found[record.record_id].append((record, message))
         if given in found:
             break
-    newest, book = (
-        sorted(found, key=lambda key: (found[key][0][1].timestamp()[1], key))[-MOST_RECORDS:],
-        RuleBook(cluster),
-    )
+    newest = sorted(found, key=lambda key: (found[key][0][1].timestamp()[1], key))[-MOST_RECORDS:]
+    book = RuleBook(cluster)
     explanations = [explained(cluster, book, found[record_id]) for record_id in newest]
     if versions := [version for explanation in explanations for version in explanation.versions]:
         for name in (name for name in settings.sinks.names if name in CHECKED):
@@ -92,7 +92,7 @@ def _matching(
     """Only messages that hold the text as a whole Avro string are decoded."""
     reader, ends = UsageReader(cluster, None, usage.id), cluster.end_offsets(cluster.topics.usage, partitions)
     text = given.encode()
-    needle = bytes([2 * len(text)]) + text if len(text) < 64 else text
+    needle = bytes([2 * len(text)]) + text if len(text) < 64 else text  # a short one's length takes one byte
     for messages in read_range(cluster, cluster.topics.usage, dict.fromkeys(ends, OFFSET_BEGINNING), ends):
         for message in messages:
             record = reader.decode(message) if needle in (message.value() or b"") else None
@@ -125,11 +125,8 @@ def _ask(name: str, cluster: Cluster, settings: Settings, usage: TopicInfo, reco
 
 
 def _in_gratia(index: Index, record: UsageRecord) -> str:
-    entry, amendment, version = (
-        index.entry(record.record_id),
-        index.amendment(record.record_id),
-        (record.generation, record.revision),
-    )
+    entry, amendment = index.entry(record.record_id), index.amendment(record.record_id)
+    version = record.generation, record.revision
     if entry is None or version > (amendment or entry).version:
         return "the sink has yet to read it"
     if version < entry.version:

@@ -4,6 +4,7 @@ The broker has an authority of its own, which members' files name, so nobody has
 """
 
 import ipaddress
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,16 +21,19 @@ def listeners_of(settings: BrokerSettings) -> dict[str, tuple[str, int]]:
     return listeners | ({"certificate_port": ("SSL", settings.certificate_port)} if settings.client_ca_file else {})
 
 
-def secure_properties(settings: BrokerSettings, folder: Path, loopback: str) -> dict[str, str]:
-    """`{}` in a value stands for what it would be without these listeners."""
+def secure_properties(
+    settings: BrokerSettings, folder: Path, loopback: str, plain: Mapping[str, str]
+) -> dict[str, str]:
+    """What these listeners add to the `plain` properties, or change in them."""
     if not settings.host:
         return {}
     listeners = listeners_of(settings).values()
     properties = {
-        "listeners": "{}" + "".join(f",{name}://{address_of(settings.bind, port)}" for name, port in listeners),
+        "listeners": plain["listeners"]
+        + "".join(f",{name}://{address_of(settings.bind, port)}" for name, port in listeners),
         "advertised.listeners": f"PLAINTEXT://{loopback}"
         + "".join(f",{name}://{address_of(settings.host, port)}" for name, port in listeners),
-        "listener.security.protocol.map": "{},SASL_SSL:SASL_SSL,SSL:SSL",
+        "listener.security.protocol.map": plain["listener.security.protocol.map"] + ",SASL_SSL:SASL_SSL,SSL:SSL",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",  # only the loopback listeners let anyone in without a name
         "sasl.enabled.mechanisms": "SCRAM-SHA-512",

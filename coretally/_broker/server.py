@@ -181,8 +181,7 @@ class LocalBroker:
             "controller.quorum.voters": f"1@{controller}",
             "log.dirs": str(self._folder / data),
         }
-        for key, value in secure_properties(self._settings, self._folder, self.address).items():
-            values[key] = value.replace("{}", values[key], 1) if key in values else value
+        values |= secure_properties(self._settings, self._folder, self.address, values)
         lines = (f"{key}={_escaped(value)}\n" for key, value in values.items())
         path = self._folder / f"{data}.properties"
         path.write_text("".join(lines), encoding="ascii")

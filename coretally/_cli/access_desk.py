@@ -84,7 +84,10 @@ class Desk:
         try:
             member = changes.register(self.cluster, member, login)
         except BaseException:
-            path.unlink() if before is None else write_atomically(path, before, private=True)
+            if before is None:
+                path.unlink()
+            else:
+                write_atomically(path, before, private=True)
             raise
         changes.grant(self.cluster, member)
         secret = ". It holds a password, so hand it over privately" if login.password else ""

@@ -20,7 +20,7 @@ from coretally._kafka.rules import require_in_force
 from coretally._kafka.topic_check import check_topics
 from coretally._kafka.topics import Topics
 from coretally.producers._htcondor.collectors import ask
-from coretally.producers._htcondor.migration import history_of
+from coretally.producers._htcondor.migration import opening_of
 from coretally.producers._pseudonyms import pseudonyms_of
 from coretally.producers._slurm_tools import SlurmTools
 from coretally.producers._spool import size_of, waiting_in
@@ -179,7 +179,7 @@ def _check_pool(settings: Settings, name: str) -> str:
         said += f". None matches {pool.selection.expression}"
     if pool.await_migration:
         with connected(settings, briefly=True) as cluster:
-            if history_of(cluster, cluster.topics.raw(settings.site, name)).migration is None:
+            if opening_of(cluster, cluster.topics.raw(settings.site, name)).migration is None:
                 said += ". Polling waits for `coretally migrate osgpilot DATA_DB`"
     return said
 

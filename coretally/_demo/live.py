@@ -1,8 +1,6 @@
 """Simulated sites that go on reporting, so that the dashboard has something to show as it happens."""
 
 import contextlib
-import io
-import json
 import threading
 import time
 import uuid
@@ -13,17 +11,15 @@ from functools import partial
 from msgspec.structs import replace as changed
 
 from coretally._demo import workflows
-from coretally._demo.pool import SimulatedPilot
+from coretally._demo.pool import SimulatedPilot, polls_of
 from coretally._demo.sites import bodies_of, simulate
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.stage import keep_running
-from coretally._startd.fields import Selection
-from coretally._startd.files import Reader
 from coretally._tes.fields import published
 from coretally.producers._heartbeats import beating
 from coretally.producers._publisher import Publisher
 from coretally.producers._vitals import Vitals
-from coretally.schemas._raw import Body, DigitsJobs, StartdAds, TesTasks
+from coretally.schemas._raw import Body, DigitsJobs, TesTasks
 
 BROKEN_SITE = "coast"
 SETTINGS = """
@@ -111,20 +107,13 @@ def _pool(began: int, now: int) -> Iterable[Body]:
     """Pilots that began some hours ago, and do not end."""
     pilots = (
         SimulatedPilot(
-            1000 + n,
-            ("LAKE_CE", "PLAINS_CE")[n % 2],
-            8,
-            0,
-            4 + n % 5,
-            0.8,
-            range(began - 2400 * (n + 1), now + 1),
-            range(0),
+            number=1000 + n, site=("LAKE_CE", "PLAINS_CE")[n % 2], cores=8, gpus=0, jobs=4 + n % 5, busy=0.8,
+            polls=range(began - 2400 * (n + 1), now + 1), away=range(0),
         )
         for n in range(12)
-    )
-    snapshot = json.dumps({"time": now, "ads": [ad for pilot in pilots for ad in pilot.ads(now)]}) + "\n"
-    reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), now)
-    return [body for _, bodies in reader.polls(io.BytesIO(snapshot.encode()), "poll") for body in bodies]
+    )  # fmt: skip
+    snapshot = {"time": now, "ads": [ad for pilot in pilots for ad in pilot.ads(now)]}
+    return [body for _, bodies in polls_of([snapshot], "poll", now) for body in bodies]
 
 
 def _model(began: int, now: int) -> Iterable[Body]:

@@ -1,9 +1,15 @@
 """A seeded HTCondor pool that gives snapshots of its slots, and keeps its own totals to check the pipeline against."""
 
+import io
+import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from coretally._startd.fields import Selection
+from coretally._startd.files import Reader
+from coretally.schemas._raw import Body, StartdAds
 
 POLL_SECONDS = 900
 _SITES = ("LAKE_CE", "PLAINS_CE")
@@ -71,3 +77,10 @@ def snapshots(pilots: list[SimulatedPilot], start: int, days: int, gap: int = PO
             yield {"time": time, "ads": [], "unreachable": True}
         else:
             yield {"time": time, "ads": [ad for pilot in pilots for ad in pilot.ads(time)]}
+
+
+def polls_of(taken: Iterable[dict[str, Any]], file: str, now: int) -> Iterator[tuple[int, Iterable[Body]]]:
+    """The time and the bodies of each snapshot, as `import startd` reads them from a file."""
+    lines = "".join(json.dumps(snapshot) + "\n" for snapshot in taken)
+    reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), now)
+    return reader.polls(io.BytesIO(lines.encode()), file)

@@ -1,8 +1,6 @@
 """Feed simulated sites through the real pipeline, and check its totals against their own."""
 
 import contextlib
-import io
-import json
 import math
 import os
 import threading
@@ -21,13 +19,10 @@ from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.workflows import Backlog, Board
 from coretally._reports.totals import Query, store_books, totals
-from coretally._startd.fields import Selection
-from coretally._startd.files import Reader
 from coretally._supervisor import Supervisor, stages_of
 from coretally.producers._publisher import Publisher
 from coretally.schemas._accounts import Counts
 from coretally.schemas._lifecycle import Workflow
-from coretally.schemas._raw import StartdAds
 from coretally.sinks._store import database
 
 
@@ -145,9 +140,7 @@ def _report(publisher: Publisher, runs: list[SimulatedRun], *, damaged: bool) ->
 
 
 def _report_pool(publisher: Publisher, snapshots: Iterable[dict[str, Any]]) -> None:
-    lines = "".join(json.dumps(snapshot) + "\n" for snapshot in snapshots)
-    reader = Reader(StartdAds(source="pool", file=None, answered=[], silent=[]), Selection(), int(time.time()))
-    for moment, bodies in reader.polls(io.BytesIO(lines.encode()), "polls.jsonl"):
+    for moment, bodies in pool.polls_of(snapshots, "polls.jsonl", int(time.time())):
         publisher.publish(bodies, moment, wait=False)
     publisher.flush()
 

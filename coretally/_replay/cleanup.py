@@ -38,8 +38,8 @@ def discard(control: Control, number: int | None) -> tuple[int, bool]:
     if number == history.live.number:
         raise SetupError(f"generation {number} is live, and cannot be discarded")
     replay = history.replays.get(number)
-    if was_open := replay is not None and replay.is_open:
-        assert replay
+    was_open = replay is not None and replay.is_open
+    if replay and was_open:
         if replay.phase is Phase.PUBLISHING:
             raise SetupError(
                 f"generation {number} has begun to publish its records, so it cannot be discarded. Finish with "

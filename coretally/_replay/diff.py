@@ -101,7 +101,7 @@ class Diff:
     def totals(self, by: Sequence[str]) -> list[tuple[Any, ...]]:
         """A row of `by` and TOTALS for each group. A record that moves counts in both of its groups."""
         keys, statement = [pieces.key_sql(name) for name in by], Statement(self._scratch.db)
-        labels = "".join(f'"{name}", ' for name in pieces.LABELS if name in by)
+        labels = pieces.quoted(name for name in pieces.LABELS if name in by)
         sides = " UNION ALL ".join(
             f"""SELECT {labels} record_id, what, start_time, core_seconds, gpu_seconds, cpu_seconds, attributes,
                     partial, coalesce(end_time, start_time, submit_time, to_timestamp(0)) AS end_time,

@@ -1,5 +1,7 @@
 """Stop a generation's meters from writing."""
 
+from functools import partial
+
 from confluent_kafka import KafkaException
 
 from coretally._kafka.cluster import Cluster
@@ -29,7 +31,7 @@ def mark_retired(cluster: Cluster, generation: Generation, *, retired: bool) -> 
         return True
 
     for partition in range(generation.partitions):
-        cluster.soon(lambda: attempt(partition), f"a worker keeps taking back partition {partition}")  # noqa: B023
+        cluster.soon(partial(attempt, partition), f"a worker keeps taking back partition {partition}")
 
 
 def _writer(cluster: Cluster, generation: Generation, partition: int) -> TransactionalWriter:

@@ -89,9 +89,8 @@ def _begin(
     if unbegun:
         discard(control, unbegun.number)
     names = cluster.topics
-    for topic, shape in (
-        names.internal(number, live.partitions) | names.outputs(number).shapes(live.partitions)
-    ).items():
+    shapes = names.internal(number, live.partitions) | names.outputs(number).shapes(live.partitions)
+    for topic, shape in shapes.items():
         cluster.ensure_topic(topic, *shape)
     if replay.losses:
         with scratch_in(scratch_folder(cluster, control.state_dir, number)) as scratch:

@@ -14,14 +14,14 @@ from coretally.schemas._raw import OsgPilotState, StartdAds, decode_chunk
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class Opening:
     """What came first in a pool's raw topic."""
 
     migration: list[OsgPilotState] | None = None  # one that was published whole
     has_ads: bool = False
 
 
-def history_of(kafka: Cluster, topic: str) -> History:
+def opening_of(kafka: Cluster, topic: str) -> Opening:
     bodies: list[OsgPilotState] = []
     for messages in read_all(kafka, topic):
         for message in messages:
@@ -30,23 +30,23 @@ def history_of(kafka: Cluster, topic: str) -> History:
             except BadDataError:
                 continue
             if isinstance(chunk.body, StartdAds) and chunk.body.rows:
-                return History(has_ads=True)
+                return Opening(has_ads=True)
             if isinstance(chunk.body, OsgPilotState):
                 bodies = [*bodies[: chunk.index], chunk.body]
                 if chunk.last:
-                    return History(migration=bodies)
-    return History()
+                    return Opening(migration=bodies)
+    return Opening()
 
 
 def require_migration(kafka: Cluster, site: str, pool: str, folder: Path | None, *, once: bool) -> None:
     """A note in `folder` lets the producer start while the broker cannot be asked."""
     try:
-        history = history_of(kafka, kafka.topics.raw(site, pool))
+        opening = opening_of(kafka, kafka.topics.raw(site, pool))
     except (TransientError, KafkaException):
         if folder and (folder / "migrated").exists():
             return
         raise
-    if history.migration is None:
+    if opening.migration is None:
         raise (SetupError if once else TransientError)(
             f"the pool {pool} takes no ads until `coretally migrate osgpilot DATA_DB` has been run, or its pilots "
             "would be billed again. With no old database, replace await_migration by `since`"
@@ -59,14 +59,14 @@ def require_migration(kafka: Cluster, site: str, pool: str, folder: Path | None,
 def migrate(kafka: Cluster, site: str, bodies: list[OsgPilotState]) -> bool:
     """False if this very state has been published before."""
     publisher, pool = Publisher.direct(kafka, site), bodies[0].source
-    history = history_of(kafka, kafka.topics.raw(site, pool))
-    if history.has_ads:
+    opening = opening_of(kafka, kafka.topics.raw(site, pool))
+    if opening.has_ads:
         raise SetupError(
             f"the pool {pool} has been polled already, so its pilots are billed from their starts and taking over "
             "the old probe's would repeat that time. A migration must come before the first poll"
         )
-    if history.migration:
-        if _rows(history.migration) != _rows(bodies):
+    if opening.migration:
+        if _rows(opening.migration) != _rows(bodies):
             raise SetupError(
                 f"the pool {pool} has taken over a database that differs from this one. If the old probe has run "
                 "since, stop it now: whatever it sends from then on is a second charge"

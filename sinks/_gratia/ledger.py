@@ -75,9 +75,9 @@ class SentLedger:
 
 
 def refusal(changes: list[str]) -> str:
-    shown = "".join(f"\n  {change}" for change in changes[:10]) + f"\n  and {len(changes) - 10} more" * (
-        len(changes) > 10
-    )
+    shown = "".join(f"\n  {change}" for change in changes[:10])
+    if len(changes) > 10:
+        shown += f"\n  and {len(changes) - 10} more"
     return (
         f"[sinks.gratia] has changed for records that are already in the ledger:{shown}\n"
         "Undo that, or run `coretally gratia acknowledge` to use it "

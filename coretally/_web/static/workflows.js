@@ -2,7 +2,7 @@
 
 import { address, ask, attempt, changed, go, one } from "./api.js";
 import { h } from "./dom.js";
-import { count, duration, hours, inHours, money, percent, plural, secondsBetween, sentence, settings, time } from "./format.js";
+import { addDays, count, duration, hours, inHours, money, percent, plural, secondsBetween, sentence, settings, time } from "./format.js";
 import { badge, bar, card, choices, empty, heading, label, note, offsetIn, pager, table, tile, toneOf } from "./parts.js";
 
 const [ROWS, TASKS] = [25, 50];
@@ -66,7 +66,7 @@ export const workflow = {
     const states = [...Object.entries(w.counts), ["retried", w.retried]].filter(([, number]) => number);
     const lost = (part, whole) => (part ? `${percent(part / whole)} lost to failed attempts` : whole !== null && !w.ended && "with what is running");
     const first = (w.submit_time ?? w.start_time)?.slice(0, 10);
-    const since = first && { from: new Date(Date.parse(first) - 864e5).toISOString().slice(0, 10) };
+    const since = first && { from: addDays(first, -1) };
     return [
       heading([label(w.name ?? w.workflow_id), " ", status(w)], [h("code", w.workflow_id), w.user && [" · ", label(w.user)]],
         h("a.button", { href: address("records", { workflow_id: w.workflow_id, ...since }) }, "Records")),
