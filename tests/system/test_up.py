@@ -100,6 +100,7 @@ def test_from_init_to_report_and_through_a_restart(tmp_path, cli, meter):
 
 STUCK = """
 import pathlib, sys, threading
+from coretally import _processes
 from coretally._cli import main
 from coretally.sinks._store.sink import _Sink
 from coretally.streams._partition import Partition
@@ -108,6 +109,7 @@ def wait_for_a_broker_that_has_gone(_):
     pathlib.Path(sys.argv[1] + ".stuck").touch()
     threading.Event().wait()
 
+_processes._STOP_SECONDS = 3
 Partition.restore = _Sink.run = wait_for_a_broker_that_has_gone
 main()
 """
