@@ -37,8 +37,7 @@ def test_a_silent_collector_is_given_up_at_the_deadline(collectors):
 def test_a_poll_that_nobody_answers_is_published_as_that(collectors, deployment, cli):
     deployment.configure(htcondor={"pool": {"collectors": collectors[1:]}})
     outcome = cli("produce", "--once")
-    [message] = deployment.messages(deployment.topics.raw("uni", "pool"))
-    body = decode_chunk(message.value()).body
+    [body] = (chunk.body for chunk in deployment.chunks("pool"))
     assert (outcome.status, body.answered, body.silent, body.rows) == (1, [], collectors[1:], [])
     assert f"FAILED  htcondor.pool: {collectors[1]}: Failed communication" in cli("check").out
 
@@ -104,10 +103,7 @@ def test_a_large_poll_is_cut_between_startds_and_holds_only_listed_attributes(de
     draw.shuffle(ads)
     snapshot = Snapshot(StartdAds(source="pool", file=None, answered=["cm"], silent=[]), Selection())
     snapshot.add(0, enumerate(ads, 1))
-    poll = Publisher.direct(deployment.cluster, "uni").poll(T0 + 100)
-    for body in snapshot.bodies():
-        poll.add(body)
-    poll.finish()
+    Publisher.direct(deployment.cluster, "uni").publish(snapshot.bodies(), T0 + 100)
     messages = [message.value() for message in deployment.messages(deployment.topics.raw("uni", "pool"))]
     pool = Pool().feed(*messages)
     assert (len(messages) > 2, pool.complete, [r.reason for r in pool.rejects]) == (

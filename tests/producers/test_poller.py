@@ -18,7 +18,6 @@ from coretally.producers._poller import Poller
 from coretally.producers._publisher import Publisher
 from coretally.producers._queue import QueueWatcher
 from coretally.producers._slurm_tools import SlurmTools, split_on_token
-from coretally.schemas._raw import decode_chunk
 from coretally.schemas._rules import Rules
 from coretally.streams._offline import OfflineMeter
 from tests.support.chunks import body_of
@@ -37,7 +36,7 @@ def ended(number, when, **cells):
 def published(deployment, cluster="hpc"):
     """The records that the raw topic gives, and the counts."""
     offline = OfflineMeter("uni", Rules())
-    chunks = [decode_chunk(message.value()) for message in deployment.messages(deployment.topics.raw("uni", cluster))]
+    chunks = deployment.chunks(cluster)
     return [record for chunk in chunks for record in offline.meter(chunk.body).records], offline.counts
 
 
@@ -259,10 +258,8 @@ def test_a_chunk_that_does_not_compress_is_split_to_fit(deployment):
     body = body_of(sacct(job(0, Comment="")))
     body.rows = [("hpc", str(n), *body.rows[0][2:-1], os.urandom(30_000).hex()) for n in range(80)]
     body.lines = list(range(80))
-    poll = Publisher.direct(deployment.cluster, "uni").poll()
-    poll.add(body)
-    poll.finish()
-    chunks = [decode_chunk(message.value()) for message in deployment.messages(deployment.topics.raw("uni", "hpc"))]
+    Publisher.direct(deployment.cluster, "uni").publish([body])
+    chunks = deployment.chunks("hpc")
     assert [(chunk.index, chunk.last) for chunk in chunks] == [(0, False), (1, False), (2, False), (3, True)]
     assert [row for chunk in chunks for row in chunk.body.rows] == body.rows
 
@@ -301,9 +298,7 @@ def test_the_queue_is_published_as_it_changes_and_its_failure_stops_no_charge(de
     for queue in ([queued(1), odd], [queued(1) | {"StartTime": "99"}, odd], None, [queued(1, start=5), odd]):
         slurm.set(queue=queue)
         watcher.poll()
-    bodies = [
-        decode_chunk(message.value()).body for message in deployment.messages(deployment.topics.raw("uni", "hpc"))
-    ]
+    bodies = [chunk.body for chunk in deployment.chunks("hpc")]
     assert [[(row["Name"], row["State"]) for row in body.rows] for body in bodies] == [
         [("fit", "PENDING"), ("a|b\nc", "PENDING")],
         [("fit", "RUNNING")],

@@ -30,8 +30,7 @@ def site(deployment, tmp_path):
 
 
 def raw(site):
-    topics = [topic for topic in site.cluster.topic_names() if topic.startswith(site.topics.of_site())]
-    return [message.value() for topic in topics if "_heartbeats" not in topic for message in site.messages(topic)]
+    return [message.value() for topic in site.cluster.raw_topics() for message in site.messages(topic)]
 
 
 def text_of(messages):

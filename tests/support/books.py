@@ -7,7 +7,6 @@ import sys
 
 from confluent_kafka import TopicPartition
 
-from coretally._kafka import topics
 from coretally._kafka.generations import existing_history
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.workflows import Backlog
@@ -62,9 +61,8 @@ class Books:
         open_ledger(deployment.cluster)
 
     def feed(self, source, *messages, site="uni"):
+        self.deployment.feed(site, source, *messages)
         topic = self.deployment.topics.raw(site, source)
-        self.deployment.cluster.ensure_topic(topic, 1, topics.RAW)
-        self.deployment.write(topic, *messages)
         self.fed.append((RawTopic(topic, topic, site, source), messages))
 
     def tend(self):

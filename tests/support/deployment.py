@@ -15,6 +15,7 @@ import tomli_w
 from coretally import _config
 from coretally._broker.server import LocalBroker
 from coretally._config.values import utc_moment
+from coretally._kafka import topics
 from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger
@@ -139,6 +140,11 @@ class Deployment:
             writer.write(topic, value, key)
         writer.flush()
 
+    def feed(self, site, source, *messages):
+        """Put messages on a raw topic, as a producer would."""
+        self.cluster.ensure_topic(topic := self.topics.raw(site, source), 1, topics.RAW)
+        self.write(topic, *messages)
+
     def publish(self, *records):
         """Put records on `usage`, as the meters would."""
         open_ledger(self.cluster)
@@ -162,8 +168,7 @@ class Deployment:
         return [as_json(_with_times(msgspec.json.decode(text))) for (text,) in rows]
 
     def delete_topic(self, topic):
-        self.cluster.admin.delete_topics([topic])[topic].result()
-        wait_for(lambda: self.cluster.describe(topic) is None, f"{topic} to be gone")
+        assert self.cluster.delete_topics([topic]) == [topic]
 
     def delete_group(self, group):
         """As when its offsets expire."""

@@ -206,7 +206,7 @@ def _filtered(collection, document, level=2):
 
 class _Handler(Handler):
     def do_GET(self):
-        sent, target = self.rfile.read(int(self.headers.get("Content-Length", 0))), urlsplit(self.path)
+        sent, target = self.body(), urlsplit(self.path)
         is_form = self.headers.get_content_type() == "application/x-www-form-urlencoded"
         request = Request(self.command, target.path.removeprefix(ROOT), dict(parse_qsl(target.query)), self.headers)
         if target.path.startswith(f"{ROOT}/"):

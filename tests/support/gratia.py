@@ -123,17 +123,14 @@ def _replicated(bundle, size):
 
 class _Handler(Handler):
     def do_POST(self):
-        receiver, size = self.server.owner, int(self.headers.get("Content-Length", 0))
-        body = self.rfile.read(size)
-        if len(body) < size:
-            raise ConnectionError("the sender left in mid-request")
+        receiver, body = self.server.owner, self.body()
         pairs = []
-        if self.headers.get_content_type() == FORM and size <= receiver.body_limit:
+        if self.headers.get_content_type() == FORM and len(body) <= receiver.body_limit:
             text = body.decode(errors="surrogateescape")  # bad UTF-8 must reach the XML parser, which refuses it
             pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
         certificate = self.connection.getpeercert() if self.server.tls else None
         subject = dict(pair for name in (certificate or {}).get("subject", ()) for pair in name)
-        request = Request(dict(reversed(pairs)), size, subject.get("commonName"))  # of equal keys the first wins
+        request = Request(dict(reversed(pairs)), len(body), subject.get("commonName"))  # of equal keys the first wins
         if not (reply := receiver._answer(urlsplit(self.path).path, request)):
             self.close_connection = True
             return

@@ -15,6 +15,12 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def body(self):
+        size = int(self.headers.get("Content-Length", 0))
+        if len(content := self.rfile.read(size)) < size:
+            raise ConnectionError("the sender left in mid-request")
+        return content
+
     def reply(self, status, kind, content, headers=()):
         self.send_response(status)
         for name, value in {"Content-Type": kind, "Content-Length": len(content), **dict(headers)}.items():

@@ -27,7 +27,7 @@ class Registry:
 class _Handler(Handler):
     def do_POST(self):
         registry = self.server.owner
-        schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["schema"]
+        schema = json.loads(self.body())["schema"]
         registry.logins.add(self.headers["Authorization"])
         if registry.faults:
             return self._answer(status := registry.faults.pop(0), error_code=status, message="not this time")
@@ -36,7 +36,7 @@ class _Handler(Handler):
         return self._answer(200, id=_FIRST_ID + registry.schemas.index(schema))
 
     def do_GET(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body()  # or it would be taken for the next request
         if wanted := re.match(r"/schemas/ids/(\d+)", self.path):
             return self._answer(200, schema=self.server.owner.schemas[int(wanted[1]) - _FIRST_ID])
         return self._answer(404, error_code=404, message="HTTP 404 Not Found")

@@ -288,7 +288,7 @@ class TesServer:
 
 class _Handler(Handler):
     def do_GET(self):
-        url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        url, body = urlsplit(self.path), self.body()
         query = parse_qs(url.query, keep_blank_values=True)
         last = {key: values[-1] for key, values in query.items()}
         request = Request(self.command, url.path, last, self.headers, time.monotonic())

@@ -15,7 +15,6 @@ import httpx
 import tomli_w
 
 from coretally._broker.server import free_port
-from coretally._kafka import topics
 from tests.support.bigquery import Dataset, running_emulator
 from tests.support.chunks import chunk
 from tests.support.deployment import Deployment
@@ -45,10 +44,6 @@ def run_of(number, start, hours, cores, **cells):
 
 
 class Centre(Deployment):
-    def feed(self, site, source, *messages):
-        self.cluster.ensure_topic(topic := self.topics.raw(site, source), 1, topics.RAW)
-        self.write(topic, *messages)
-
     def serve(self, name, **web):
         """Another dashboard of the same ledger. Returns its URL."""
         web |= {"port": free_port()}
