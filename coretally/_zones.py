@@ -20,7 +20,10 @@ def zone_named(name: str) -> tzinfo:
         if "," in name:
             from dateutil.tz import tzstr  # zoneinfo is a day out for rules that count days from zero
 
-            return tzstr(name, posix_offset=True)
+            zone = tzstr(name, posix_offset=True)
+            for month in range(1, 13):  # a rule is checked only as it is used
+                datetime(2026, month, 1, tzinfo=zone).timestamp()
+            return zone
         return ZoneInfo("UTC" if name.upper() in ("UTC", "Z") else name)
-    except (ValueError, OSError, ZoneInfoNotFoundError) as error:
+    except (ValueError, OverflowError, OSError, ZoneInfoNotFoundError) as error:
         raise BadDataError(f"{name[:80]!r} is not a time zone; give a name such as Europe/Paris or UTC") from error

@@ -12,11 +12,13 @@ import httpx
 
 from coretally._config.sources import ApiSettings
 from coretally._errors import SetupError, TransientError
+from coretally._replies import ACCEPTED, read_body
 
 _TRIES = 4
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 120
 _LARGEST_REPLY_BYTES = 256 << 20
+_MOST_MARKS = 4_000_000  # commas and opening brackets, each of which can become an object of a hundred bytes
 _OUTAGE = (0, 408, 425, 429, 502, 503, 504)  # a 500 is usually about the one thing that was asked for
 OUTAGES_IN_A_ROW = 3  # end a poll
 
@@ -38,7 +40,7 @@ class Api:
         except OSError as error:
             raise SetupError(f"{section}.ca_file: cannot use {settings.ca_file}: {error.strerror}") from None
         self._client = httpx.Client(
-            verify=tls, timeout=settings.timeout, trust_env=False, headers={"Accept": "application/json"}
+            verify=tls, timeout=settings.timeout, trust_env=False, headers={"Accept": "application/json"} | ACCEPTED
         )
         self._url, self._gap, self._stop = settings.url, 1 / settings.requests_per_second, stop
         self._next = 0.0
@@ -63,19 +65,20 @@ class Api:
         return reply
 
     def _once(self, path: str, query: Mapping[str, str | int], form: Mapping[str, str] | None) -> tuple[Reply, int]:
-        url, content = self._url + path, bytearray()
+        url = self._url + path
         try:
             with self._client.stream(
                 "POST" if form else "GET", url, params=query or None, data=form, headers=self.headers
             ) as response:
-                for block in response.iter_bytes():
-                    content += block
-                    if len(content) > _LARGEST_REPLY_BYTES:
-                        return Reply(413, None, f"{url} gave over {_LARGEST_REPLY_BYTES >> 20} MiB"), 0
+                content = read_body(response, _LARGEST_REPLY_BYTES)
         except httpx.ConnectError as error:
             return Reply(0, None, f"cannot connect to {self._url}: {error}"), 0
         except (httpx.HTTPError, httpx.InvalidURL) as error:  # its text can quote what was sent or received
             return Reply(0, None, f"{url} gave no answer ({type(error).__name__})"), 0
+        if content is None:
+            return Reply(413, None, f"{url} gave more than the limit of {_LARGEST_REPLY_BYTES >> 20} MiB"), 0
+        if sum(map(content.count, b",[{")) > _MOST_MARKS:
+            return Reply(413, None, f"{url} gave more than the limit of {_MOST_MARKS:,} values"), 0
         status, wait = response.status_code, response.headers.get("Retry-After", "")
         try:
             body, trouble = json.loads(content), ""

@@ -5,6 +5,7 @@ themselves say where to go on.
 """
 
 import contextlib
+import json
 import ssl
 import threading
 
@@ -20,6 +21,7 @@ from coretally._kafka.ledger import open_ledger, open_sink_topic, published_sche
 from coretally._kafka.reading import position_of, read_last, take
 from coretally._kafka.stage import keep_running
 from coretally._kafka.writing import TransactionalWriter, send
+from coretally._replies import ACCEPTED, read_body
 from coretally.schemas._avro import HEADER_BYTES, writer_of
 from coretally.sinks._reading import UsageReader
 from coretally.sinks._shown import ShownOffsets
@@ -29,6 +31,7 @@ log = structlog.get_logger()
 _ORIGIN = "coretally.origin"  # the usage topic's id, a colon, and the offset
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _REFUSALS = (401, 403, 404, 409, 422)
+_REPLY_LIMIT_BYTES = 1 << 20
 
 
 def register(settings: RegistrySettings, topic: str, schema: str) -> int:
@@ -40,16 +43,19 @@ def register(settings: RegistrySettings, topic: str, schema: str) -> int:
     login = None
     if settings.username and settings.password_file:
         login = settings.username, secret_in(settings.password_file, "sinks.registry.password_file").get_secret_value()
-    url, headers = f"{settings.url}/subjects/{topic}-value/versions", {"Content-Type": _MEDIA_TYPE}
+    url, headers = f"{settings.url}/subjects/{topic}-value/versions", {"Content-Type": _MEDIA_TYPE} | ACCEPTED
     try:
-        reply = httpx.post(
-            url, json={"schema": schema}, headers=headers, auth=login, verify=tls, trust_env=False, timeout=30
-        )
+        with httpx.stream(
+            "POST", url, json={"schema": schema}, headers=headers, auth=login, verify=tls, trust_env=False, timeout=30
+        ) as reply:
+            body = read_body(reply, _REPLY_LIMIT_BYTES)
     except httpx.HTTPError as error:
         raise TransientError(f"{url} cannot be reached: {error}") from None
+    if body is None:
+        raise TransientError(f"{url} answered with more than the limit of {_REPLY_LIMIT_BYTES >> 20} MiB")
     answer = {}
-    with contextlib.suppress(ValueError, TypeError):
-        answer = dict(reply.json())
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        answer = dict(json.loads(body))
     if reply.status_code == 200 and type(number := answer.get("id")) is int and 0 <= number < 1 << 31:
         return number
     said = f"{url} answered {reply.status_code}: {answer.get('message', 'no schema id')!s:.300}"

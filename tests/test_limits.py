@@ -22,10 +22,12 @@ from coretally._config.sinks import GratiaSettings
 from coretally._errors import CoretallyError
 from coretally._sacct import json_jobs
 from coretally.producers._spool import Spool
-from coretally.schemas._raw import decode_chunk
+from coretally.schemas._raw import Unreadable, decode_chunk
 from coretally.sinks._gratia.collector import Collector
+from tests.support.chunks import chunk
+from tests.support.meters import Meters
 from tests.support.pilots import line, pilot
-from tests.support.samples import MIB, ROOT
+from tests.support.samples import MIB, ROOT, job
 
 CAP_BYTES = 512 * MIB
 GIB = 1 << 30
@@ -95,6 +97,11 @@ def zstd_bomb(*, states_size):
     return zstandard.FRAME_HEADER + header + b"\x02\x00\x10x" * 65_535 + b"\x03\x00\x10x"
 
 
+def crowded_chunk():
+    [reject] = Meters(1).feed(chunk(job(1), unreadable=[Unreadable(1, "", None)] * 200_000)).rejects
+    sys.exit(reject.reason)
+
+
 def spooled_hole():
     Path("000000000000.chunk").touch()
     os.truncate("000000000000.chunk", 8 * GIB)
@@ -136,6 +143,7 @@ CASES = {
     "Gratia: zstd": (lambda: gratia_reply(iter([zstd_bomb(states_size=True)]), encoding="zstd"), "answered 200"),
     "a raw chunk": (lambda: decode_chunk(zstd_bomb(states_size=True)), "a size within 64 MiB"),
     "a raw chunk of no size": (lambda: decode_chunk(zstd_bomb(states_size=False)), "a size within 64 MiB"),
+    "a raw chunk's rows": (crowded_chunk, "more than 20,000 jobs, pilots, tasks or bad rows"),
     "a spooled chunk": (spooled_hole, "None ['.damaged']"),
 }
 

@@ -75,6 +75,7 @@ class Page(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
 
 
 _PAGE = Envelope("a page of the Gratia ledger", b"ctG", 1, Page)
+_PAGE_LIMIT_BYTES = 256 << 20
 
 
 def encode_page(page: Page) -> bytes:
@@ -83,6 +84,8 @@ def encode_page(page: Page) -> bytes:
 
 def decode_page(message: bytes) -> Page:
     try:
+        if zstandard.frame_content_size(message) > _PAGE_LIMIT_BYTES:
+            raise BadDataError(f"the page unpacks to more than the limit of {_PAGE_LIMIT_BYTES >> 20} MiB")
         return _PAGE.unpack(zstandard.decompress(message))
     except zstandard.ZstdError as error:
         raise BadDataError(f"the message is not a page of the Gratia ledger: {error}") from error

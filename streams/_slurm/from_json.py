@@ -20,7 +20,7 @@ def rows_of(job: dict[str, Any]) -> list[tuple[str, ...]]:
         steps = [_step(step, f"{cells['JobIDRaw']}.{n}") for n, step in enumerate(job.get("steps") or ())]
     except KeyError as error:
         raise BadDataError(f"the job lacks the member {error} of sacct's JSON") from error
-    except (TypeError, AttributeError, ValueError, IndexError) as error:
+    except (TypeError, AttributeError, ValueError, IndexError, OverflowError) as error:
         raise BadDataError(f"a member of the job has another form than in sacct's JSON: {error}") from error
     return [tuple(_text(row.get(field)) for field in FIELDS) for row in (cells, *steps)]
 

@@ -29,6 +29,8 @@ class _Row(Struct):
 
 
 def parse(body: SlurmQueue, reporter: str) -> Parsed:
+    if len(body.lines) != len(body.rows):
+        raise BadDataError("the chunk does not give a line for each row")
     parsed = Parsed(unreadable=list(body.unreadable))
     for index, (line, cells) in enumerate(zip(body.lines, body.rows, strict=True)):
         try:
