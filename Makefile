@@ -34,11 +34,11 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/ready
-	$(BIN)/python -m benchmarks.slurm $(ARGS)
+bench: compiled .tools/emulator/ready
+	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-pilots: .venv/ready
-	$(BIN)/python -m benchmarks.pilots $(ARGS)
+	$(BIN)/python -m benchmarks --only pilots $(ARGS)
 
 bench-workflows: .venv/ready
 	$(BIN)/python -m benchmarks.workflows $(ARGS)

@@ -1,6 +1,8 @@
 """What the benchmarks share: timing a command, and timing an import through a running `coretally up`. Linux only."""
 
 import contextlib
+import functools
+import json
 import os
 import subprocess
 import sys
@@ -33,11 +35,21 @@ class Cost:
 def timed(command: list, stdout=subprocess.DEVNULL) -> Cost:
     began = time.monotonic()
     child = subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
+    process, peak = psutil.Process(child.pid), 0.0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        with contextlib.suppress(OSError, IndexError):
+            peak = peak_mib(process)  # ru_maxrss would include this process's own, from before the exec
+        time.sleep(0.02)
+    _, status, usage = ended
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         raise SystemExit(f"{command} exited with {child.returncode}")
-    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime)
+    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, {"itself": peak})
+
+
+@functools.cache
+def idle_mib() -> float:
+    return timed([BIN / "coretally", "--help"]).peak_mib["itself"]
 
 
 def report(settings: _config.Settings, *by: str) -> list[tuple]:
@@ -89,6 +101,22 @@ def running_up(parent: Path, more_settings: str = "") -> Iterator[Running]:
         finally:
             up.terminate()
             up.wait()
+
+
+def command(up: Running, *arguments: str) -> tuple[Cost, list[dict]]:
+    """Its peak memory and that of each stage that it starts, and the JSON lines that it prints."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        began, peaks = time.monotonic(), {}
+        process = psutil.Popen([BIN / "coretally", *arguments, "-c", up.config], stdout=out, stderr=err)
+        while process.poll() is None:
+            with contextlib.suppress(OSError, IndexError, psutil.Error):
+                peaks["itself"] = peak_mib(process)
+                peaks |= {child.cmdline()[4]: peak_mib(child) for child in process.children()}
+            time.sleep(0.2)
+        cost = Cost(time.monotonic() - began, 0, peaks)
+        out.seek(0), err.seek(0)
+        require(f"{' '.join(arguments)} ({err.read()[-2000:]})", process.returncode, 0)
+        return cost, [json.loads(line) for line in out]
 
 
 def through_kafka(kind: str, dump: Path, options: tuple[str, ...], jobs: int, core_seconds: int | None) -> Cost:

@@ -1,16 +1,17 @@
-"""Pilot polls through `coretally meter` and through Kafka, beside osgpilot_meter in one run: `make bench-pilots`.
+"""Pilot polls through `coretally meter` and through Kafka, beside osgpilot_meter.
 
 Each of coretally's results is checked against the pilots' own core-seconds before it is shown.
 """
 
-import argparse
 import json
 import random
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import BIN, require, through_kafka, timed
+from benchmarks.table import Figure
 from coretally._demo.pool import POLL_SECONDS, SimulatedPilot
 
 START = 1_767_225_600
@@ -40,9 +41,9 @@ def meter(dump: Path, pilots: int, core_seconds: int) -> float:
     return cost.cpu
 
 
-def old_probe(driver: Path, probe: Path, dump: Path, pilots: int) -> float:
+def old_probe(driver: Path, dump: Path, pilots: int) -> float:
     with tempfile.TemporaryFile() as out:
-        cost = timed([sys.executable, driver, probe, dump, "--flush"], out)
+        cost = timed([sys.executable, driver, driver.with_name("osgpilot_meter"), dump, "--flush"], out)
         out.seek(0)
         require(
             "the old probe's rows, one for each slot", sum("StartTime" in json.loads(row) for row in out), 2 * pilots
@@ -50,34 +51,10 @@ def old_probe(driver: Path, probe: Path, dump: Path, pilots: int) -> float:
     return cost.cpu
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pilots", type=int, nargs="+", default=[10_000, 30_000, 100_000])
-    parser.add_argument("--polls", type=int, default=4)
-    parser.add_argument("--baseline", type=Path, help="run_old_probe.py, a driver that feeds JSON Lines to the probe")
-    parser.add_argument("--probe", type=Path, help="osgpilot_meter; by default the one beside the driver")
-    options = parser.parse_args()
-    print(f"CPU seconds for {options.polls} polls and the closing of every pilot (microseconds a pilot and poll)")
-    with tempfile.TemporaryDirectory(prefix="coretally-bench-") as folder:
-        dump = Path(folder, "polls.jsonl")
-        for pilots in options.pilots:
-            core_seconds = write(dump, pilots, options.polls)
-            stages = through_kafka("startd", dump, ("--close",), pilots, core_seconds)
-            costs = {
-                "meter": meter(dump, pilots, core_seconds),
-                "intake and worker": stages.stage_cpu["intake"] + stages.stage_cpu["stream"],
-            }
-            theirs = None
-            if options.baseline:
-                probe = options.probe or options.baseline.with_name("osgpilot_meter")
-                theirs = costs["osgpilot_meter"] = old_probe(options.baseline, probe, dump, pilots)
-            print(f"\n{pilots:,} pilots")
-            for name, cpu in costs.items():
-                ratio = f"{cpu / theirs:6.2f} of the old probe's" if theirs else ""
-                print(f"  {name:18} {cpu:7.1f} ({cpu / pilots / options.polls * 1e6:4.0f}) {ratio}")
-            print("  through Kafka:", ", ".join(f"{name} {cpu:.1f}" for name, cpu in stages.stage_cpu.items()))
-            print("  peak MiB:", ", ".join(f"{name} {mib:.0f}" for name, mib in stages.peak_mib.items()), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def figures(folder: Path, pilots: int, polls: int, driver: Path | None) -> Iterator[Figure]:
+    core_seconds, size = write(dump := folder / "polls.jsonl", pilots, polls), f"{pilots:,} pilots"
+    stages = through_kafka("startd", dump, ("--close",), pilots, core_seconds).stage_cpu
+    costs = {"meter": meter(dump, pilots, core_seconds), "intake and worker": stages["intake"] + stages["stream"]}
+    theirs = old_probe(driver, dump, pilots) if driver else None
+    for name, cpu in costs.items():
+        yield Figure(f"Pilots, {name}: CPU seconds", size, cpu, "osgpilot_meter", theirs)

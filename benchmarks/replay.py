@@ -4,33 +4,12 @@ The replay gives every job a VO, so `diff` and `promote` have the most to do tha
 """
 
 import argparse
-import contextlib
-import json
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
-
 from benchmarks import workload
-from benchmarks.measure import BIN, Cost, Running, imported, peak_mib, report, require, running_up
-from benchmarks.slurm import FILE_OPTIONS
-
-
-def command(up: Running, *arguments: str) -> tuple[Cost, list[dict]]:
-    """Its peak memory and that of each stage that it starts, and the JSON lines that it prints."""
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        began, peaks = time.monotonic(), {}
-        process = psutil.Popen([BIN / "coretally", *arguments, "-c", up.config], stdout=out, stderr=err)
-        while process.poll() is None:
-            with contextlib.suppress(OSError, IndexError, psutil.Error):
-                peaks["itself"] = peak_mib(process)
-                peaks |= {child.cmdline()[4]: peak_mib(child) for child in process.children()}
-            time.sleep(0.2)
-        cost = Cost(time.monotonic() - began, 0, peaks)
-        out.seek(0), err.seek(0)
-        require(f"{' '.join(arguments)} ({err.read()[-2000:]})", process.returncode, 0)
-        return cost, [json.loads(line) for line in out]
+from benchmarks.measure import Cost, command, imported, report, require, running_up
+from benchmarks.workload import FILE_OPTIONS
 
 
 def measure(folder: Path, jobs: int) -> dict[str, Cost]:

@@ -1,21 +1,19 @@
-"""coretally beside slurm2sql on the same files, in one run: `make bench`.
+"""coretally beside slurm2sql on the same files, and a replay beside the import. Linux only, for /proc."""
 
-Each result is checked against the file's own job count before it is shown. Linux only, for /proc.
-"""
-
-import argparse
 import contextlib
 import sqlite3
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.measure import BIN, Cost, require, through_kafka, timed
+from benchmarks.measure import BIN, Cost, Running, command, imported, require, running_up, timed
+from benchmarks.table import Figure
+from benchmarks.workload import FILE_OPTIONS
+from coretally._kafka.reading import read_all
 
-FILE_OPTIONS = ("--tz", "UTC", "--cluster", "bench")
 
-
-def baseline(dump: Path, jobs: int) -> Cost:
+def slurm2sql(dump: Path, jobs: int) -> Cost:
     database = dump.with_suffix(".sqlite")
     cost = timed([BIN / "slurm2sql", "--quiet", "--csv-input", dump, database])
     with contextlib.closing(sqlite3.connect(database)) as db:
@@ -32,46 +30,44 @@ def meter(dump: Path, jobs: int) -> Cost:
     return cost
 
 
-def compare(title: str, dump: Path, jobs: int, core_seconds: int | None) -> Cost:
-    theirs, ours, piped = (
-        baseline(dump, jobs),
-        meter(dump, jobs),
-        through_kafka("sacct", dump, FILE_OPTIONS, jobs, core_seconds),
+def _speeds(title: str, jobs: int, theirs: Cost, ours: Cost, piped: Cost) -> Iterator[Figure]:
+    size, rival = f"{jobs:,} jobs", "slurm2sql"
+    yield Figure(f"meter, {title}: jobs a CPU-second", size, jobs / ours.cpu, rival, jobs / theirs.cpu, "10 times")
+    yield Figure(
+        f"File to store, {title}: jobs a second", size, jobs / piped.wall, rival, jobs / theirs.wall, "4 times"
     )
-    print(f"\n{title}: {jobs:,} jobs")
-    for what, base, cost, target in (
-        ("meter, jobs per CPU-second", theirs.cpu, ours.cpu, 5),
-        ("file to store, jobs per second", theirs.wall, piped.wall, 2),
-    ):
-        print(
-            f"  {what:32} {jobs / cost:7,.0f}   slurm2sql {jobs / base:6,.0f}   {base / cost:5.1f}x  target {target}x"
-        )
-    costs = ", ".join(f"{name} {cpu / jobs * 1e6:.0f}" for name, cpu in piped.stage_cpu.items())
-    print(f"  CPU microseconds a job: {costs}", flush=True)
-    return piped
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=200_000)
-    parser.add_argument("--scale", type=int, default=10, help="the multiple of --jobs for memory; 0 skips that")
-    parser.add_argument("--csv", type=Path, help="compare on this dump, in UTC and with --jobs jobs, instead")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="coretally-bench-") as folder:
-        dump = Path(folder, "dump.csv")
-        if options.csv:
-            dump.symlink_to(options.csv.absolute())
-            compare(options.csv.name, dump, options.jobs, None)
-            return
-        compare("With steps", dump, options.jobs, workload.write(dump, options.jobs, steps=True))
-        usual = compare("Job rows only (sacct -X)", dump, options.jobs, workload.write(dump, options.jobs, steps=False))
-        if many := options.jobs * options.scale:
-            large = through_kafka("sacct", dump, FILE_OPTIONS, many, workload.write(dump, many, steps=False))
-            print(f"\nPeak resident MiB, job rows   {options.jobs:>12,} {many:>12,} jobs")
-            for name, peak in usual.peak_mib.items():
-                print(f"  {name:27} {peak:12.0f} {large.peak_mib[name]:12.0f} {large.peak_mib[name] / peak:5.2f}x")
-            print(f"  {'jobs per second':27} {options.jobs / usual.wall:12,.0f} {many / large.wall:12,.0f}")
+def _compared(title: str, dump: Path, jobs: int, core_seconds: int | None) -> Iterator[Figure]:
+    theirs, ours = slurm2sql(dump, jobs), meter(dump, jobs)
+    with running_up(dump.parent) as up:
+        yield from _speeds(title, jobs, theirs, ours, imported(up, "sacct", dump, FILE_OPTIONS, jobs, core_seconds))
 
 
-if __name__ == "__main__":
-    main()
+def with_steps(folder: Path, jobs: int) -> Iterator[Figure]:
+    core_seconds = workload.write(dump := folder / "dump.csv", jobs, steps=True)
+    return _compared("with steps", dump, jobs, core_seconds)
+
+
+def own_dump(folder: Path, file: Path, jobs: int) -> Iterator[Figure]:
+    (dump := folder / "dump.csv").symlink_to(file.absolute())
+    return _compared(file.name, dump, jobs, None)
+
+
+def job_rows(folder: Path, jobs: int) -> Iterator[Figure]:
+    core_seconds, size = workload.write(dump := folder / "dump.csv", jobs, steps=False), f"{jobs:,} jobs"
+    theirs, ours = slurm2sql(dump, jobs), meter(dump, jobs)
+    with running_up(folder) as up:
+        piped = imported(up, "sacct", dump, FILE_OPTIONS, jobs, core_seconds)
+        yield from _speeds("job rows", jobs, theirs, ours, piped)
+        yield Figure("Replay: jobs a second", size, jobs / _replay(up, jobs), "file to store", jobs / piped.wall)
+    for name, cpu in piped.stage_cpu.items():
+        yield Figure(f"CPU microseconds a job: {name}", size, cpu / jobs * 1e6, "slurm2sql", theirs.cpu / jobs * 1e6)
+    for name, peak in ({"meter": ours.peak_mib["itself"]} | piped.peak_mib).items():
+        yield Figure(f"Peak MiB: {name}", size, peak, "slurm2sql", theirs.peak_mib["itself"])
+
+
+def _replay(up: Running, jobs: int) -> float:
+    cost, _ = command(up, "replay")
+    require("the replay's records", sum(map(len, read_all(up.cluster, up.cluster.topics.outputs(2).usage))), jobs)
+    return cost.wall

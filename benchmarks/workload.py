@@ -8,6 +8,7 @@ from pathlib import Path
 import slurm2sql
 
 COLUMNS = [name for name in dict.fromkeys([*slurm2sql.COLUMNS, *slurm2sql.COLUMNS_EXTRA]) if name[0] != "_"]
+FILE_OPTIONS = ("--tz", "UTC", "--cluster", "bench")
 _FIRST_SUBMIT = int(datetime(2026, 1, 1, tzinfo=UTC).timestamp())
 
 

@@ -43,11 +43,12 @@ def emulator(tmp_path_factory):
 
 @pytest.fixture
 def deployment(kafka, tmp_path, monkeypatch):
-    """This broker never restarts, so clients can be closed. Left open, their threads slow down all later tests."""
+    """This broker never restarts, so clients can be closed. Left behind, they and the topics slow all later tests."""
     with contextlib.ExitStack() as clients:
         monkeypatch.setattr(cluster, "_immortal", clients.enter_context)
         with Deployment(kafka, tmp_path) as made:
             yield made
+        made.discard_topics()
 
 
 @dataclass

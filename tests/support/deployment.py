@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import docker
 import msgspec
@@ -169,6 +169,11 @@ class Deployment:
 
     def delete_topic(self, topic):
         assert self.cluster.delete_topics([topic]) == [topic]
+
+    def discard_topics(self):
+        """Waits until the broker has agreed, not until they are gone."""
+        if ours := [name for name in self.cluster.topic_names() if name.startswith(f"{self.topics.prefix}.")]:
+            wait(self.cluster.admin.delete_topics(ours).values())
 
     def delete_group(self, group):
         """As when its offsets expire."""

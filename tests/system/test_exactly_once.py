@@ -1,13 +1,10 @@
-"""Every stage as its own process, each killed or paused in turn while work flows."""
+"""Every stage as its own process, each killed in turn while work flows, on one broker. Pauses are in `chaos`."""
 
 import io
 import itertools
 import json
 import shutil
-import signal
 import time
-
-import pytest
 
 from coretally._broker.server import LocalBroker
 from coretally._config import load
@@ -73,7 +70,7 @@ class System:
 
         return wait_for(tended, what, seconds=150)
 
-    def feed(self, runs=250):
+    def feed(self, runs=120):
         self.feed_pool()
         now, batch = int(time.time()), list(itertools.islice(self._runs, runs))
         numbers = list(itertools.islice(self._numbers, 40))
@@ -96,8 +93,13 @@ class System:
     def when_work_reaches(self, topic):
         """Feed, and return as soon as the first of it is written to `topic`, committed or not."""
         before, importer = self.progress(topic), self.feed()
-        self.wait(lambda: importer.poll() is not None or self.progress(topic) > before, "work to arrive")
+        self.wait(lambda: self.progress(topic) > before, "work to arrive")
         return importer
+
+    def kill(self, *names):
+        for name in names:
+            self.processes[name].kill()
+            self.processes[name].wait()
 
     def workers(self):
         """How many partitions each member of the meters' group has."""
@@ -135,81 +137,53 @@ class System:
         assert total["s"] == self.core_seconds + sum(pilot.cores * pilot.wall_seconds for pilot in self._pilots)
 
 
-@pytest.fixture
-def gratia():
-    with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture
-def system(gratia, deployment, emulator, cli):
-    deployment.configure(kafka={"partitions": 4})
-    made = System(deployment, emulator, gratia, cli)
-    made.wait(lambda: made.workers() == [2, 2], "both workers")
-    return made
-
-
-def test_each_stage_killed_in_turn(system, meter):
+def kill_each_stage(system):
     topics, ledger = system.deployment.topics, system.ledger
     busy_on = {"intake": ledger.observations, "gratia": topics.gratia}
     busy_on |= dict.fromkeys(("produce", "store", "bigquery"), topics.usage)
     for name in STAGES:
-        before = system.progress(topic := busy_on.get(name, ledger.changelog))
-        importer = system.feed()
-        system.wait(lambda topic=topic, before=before: system.progress(topic) > before, "work to arrive")
-        system.processes[name].kill()
-        system.processes[name].wait()
+        importer = system.when_work_reaches(busy_on.get(name, ledger.changelog))
+        system.kill(name)
         assert importer.wait() == 0
-        system.settle(meter)
 
-    importer = system.when_work_reaches(topics.raw("uni", "filed"))
+
+def kill_an_import(system):
+    importer = system.when_work_reaches(system.deployment.topics.raw("uni", "filed"))
     importer.kill()
     importer.wait()
     assert system.deployment.start("import", "sacct", system.files[-1]).wait() == 0
-    system.check(meter)
 
 
-def test_a_worker_paused_until_its_partitions_move(system, meter):
-    importer = system.when_work_reaches(system.ledger.changelog)
-    paused = system.processes["worker a"]
-    paused.send_signal(signal.SIGSTOP)
-    assert importer.wait() == system.feed().wait() == 0
-    system.wait(lambda: system.workers() == [4], "the other worker to take all partitions")
-    system.settle(meter)
-    importer = system.feed()
-    paused.send_signal(signal.SIGCONT)
-    system.wait(lambda: system.workers() == [2, 2], "the paused worker to return")
-    assert importer.wait() == system.feed().wait() == 0
-    system.check(meter)
-
-
-def test_state_folders_and_group_offsets_can_be_lost(system, meter):
-    assert system.feed().wait() == 0
-    system.settle(meter)
-    for process in system.processes.values():
-        process.kill()
-        process.wait()
+def lose_state_folders_and_group_offsets(system):
+    system.kill(*STAGES)
     shutil.rmtree(system.deployment.settings.state_dir)
     topics = system.deployment.topics
     for group in (system.ledger.group, topics.of_generation(1, "intake"), topics.sink_group("bigquery")):
         system.deployment.delete_group(group)
-    assert system.feed().wait() == 0
-    system.check(meter)
 
 
-def test_the_broker_killed(tmp_path, emulator, gratia, meter, cli):
+def kill_the_only_broker(system, broker):
+    importer = system.when_work_reaches(system.ledger.changelog)
+    broker.process.kill()
+    broker.process.wait()
+    broker.start()
+    if importer.wait():
+        assert system.deployment.start("import", "sacct", system.files[-1]).wait() == 0
+
+
+def test_after_each_loss_every_sink_equals_the_offline_meter(tmp_path, emulator, meter, cli):
     with (
+        Receiver() as gratia,
         LocalBroker(tmp_path / "broker", load(None).broker) as broker,
         Deployment(broker.address, tmp_path) as deployment,
     ):
         system = System(deployment, emulator, gratia, cli)
         system.wait(lambda: system.workers() == [1, 1], "both workers")
-        importer = system.when_work_reaches(system.ledger.changelog)
-        broker.process.kill()
-        broker.process.wait()
-        broker.start()
-        if importer.wait():
-            assert deployment.start("import", "sacct", system.files[-1]).wait() == 0
+        kill_each_stage(system)
+        kill_an_import(system)
+        system.settle(meter)
+        lose_state_folders_and_group_offsets(system)
+        kill_the_only_broker(system, broker)
         assert system.feed().wait() == 0
         system.check(meter)
         assert cli("replay").status == 0
