@@ -4,7 +4,7 @@ BIN = .venv/bin
 UV = $(BIN)/uv
 LOCK = $(UV) pip compile --quiet --universal --no-header --no-annotate
 
-.PHONY: compiled demo test tools test-real test-web test-install chaos lint bench bench-pilots bench-workflows bench-sites bench-replay bench-dashboard lock
+.PHONY: compiled demo test tools test-real test-web test-install chaos fuzz lint bench bench-pilots bench-workflows bench-sites bench-replay bench-dashboard lock
 
 demo: compiled
 	$(BIN)/coretally demo --serve
@@ -27,6 +27,9 @@ test-install: .venv/ready
 
 chaos: compiled .tools/emulator/ready
 	$(BIN)/python -m chaos $(ARGS)
+
+fuzz: compiled .venv/atheris-ready
+	$(BIN)/python -m fuzz $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -60,6 +63,7 @@ lock: $(UV)
 	$(LOCK) --python-version 3.11 --extra all pyproject.toml requirements/dev.in -o requirements/dev.txt
 	$(LOCK) --python-version 3.13 requirements/emulator.in -o requirements/emulator.txt
 	$(LOCK) --python-version 3.11 requirements/snakemake.in -o requirements/snakemake.txt
+	$(LOCK) --python-version 3.11 requirements/fuzz.in -o requirements/fuzz.txt
 
 $(UV):
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coretally needs Python 3.11 or later; set PYTHON")'
@@ -69,6 +73,10 @@ $(UV):
 .venv/ready: pyproject.toml requirements/dev.txt | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements/dev.txt
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
+	touch $@
+
+.venv/atheris-ready: requirements/fuzz.txt | .venv/ready
+	$(UV) pip install --quiet --python $(BIN)/python -r requirements/fuzz.txt
 	touch $@
 
 # Installs Slurm, MariaDB and rsync with apt-get if they are missing, and the other programs in .tools.

@@ -1,7 +1,9 @@
 """Fuzz each target with atheris, keep one input for each distinct failure, and exit with 1 if there is any."""
 
 import argparse
+import contextlib
 import hashlib
+import io
 import multiprocessing
 import os
 import random
@@ -13,7 +15,10 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["coretally"], enable_loader_override=False):
+with (
+    contextlib.redirect_stderr(io.StringIO()),  # it names each module
+    atheris.instrument_imports(include=["coretally"], enable_loader_override=False),
+):
     from fuzz.targets import TARGETS, Target
 
 _HANG_SECONDS = 10
@@ -56,7 +61,7 @@ def fuzz(name: str, target: Target, seconds: float, folder: Path) -> None:
         changed = target.mutate(data, draw) if draw.random() < 0.7 else None
         return atheris.Mutate(data, longest) if changed is None else changed[:longest]
 
-    os.dup2(os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), sys.stderr.fileno())
+    os.dup2(os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666), sys.stderr.fileno())
     signal.signal(signal.SIGPROF, _hang)
     flags = [f"-max_len={_LONGEST_INPUT}", f"-artifact_prefix={folder}/{name}-", "-timeout=600", str(corpus)]
     atheris.Setup([name, *flags], run, custom_mutator=mutate)
