@@ -9,6 +9,7 @@ import os
 import resource
 import subprocess
 import sys
+import threading
 import zlib
 from pathlib import Path
 
@@ -18,12 +19,15 @@ import zstandard
 
 from coretally import _polls
 from coretally._cli import main
-from coretally._config.sinks import GratiaSettings
+from coretally._config.sinks import GratiaSettings, RegistrySettings
+from coretally._config.sources import ApiSettings
 from coretally._errors import CoretallyError
 from coretally._sacct import json_jobs
+from coretally.producers._api import Api
 from coretally.producers._spool import Spool
 from coretally.schemas._raw import Unreadable, decode_chunk
 from coretally.sinks._gratia.collector import Collector
+from coretally.sinks._gratia.entries import decode_page
 from tests.support.chunks import chunk
 from tests.support.meters import Meters
 from tests.support.pilots import line, pilot
@@ -84,11 +88,29 @@ def piped(kind, head, unit, form=endless):
     return run
 
 
-def gratia_reply(blocks, encoding="identity"):
-    collector = Collector(GratiaSettings(url="http://127.0.0.1:1/rmi"))
+def answering(blocks, encoding="identity"):
     reply = httpx.Response(200, headers={"Content-Encoding": encoding}, content=blocks)
-    collector._client = httpx.Client(transport=httpx.MockTransport(lambda _: reply))
+    return httpx.Client(transport=httpx.MockTransport(lambda _: reply))
+
+
+def gratia_reply(*reply):
+    collector = Collector(GratiaSettings(url="http://127.0.0.1:1/rmi"))
+    collector._client = answering(*reply)
     collector.check()
+
+
+def api_reply(*reply):
+    api = Api(ApiSettings(url="http://127.0.0.1:1"), "tes.a", threading.Event())
+    api._client = answering(*reply)
+    sys.exit(api.ask("/tasks").trouble)
+
+
+def registry_reply():
+    from coretally.sinks._registry import register
+
+    client = answering(gzipped("", "x"), "gzip")
+    httpx.stream = lambda method, url, **_: client.stream(method, url)
+    register(RegistrySettings(url="http://127.0.0.1:1"), "usage", "{}")
 
 
 def zstd_bomb(*, states_size):
@@ -139,8 +161,12 @@ CASES = {
         "declares the XML entity e0",
     ),
     "Gratia": (lambda: gratia_reply(endless("", "x")), "more than the limit of 16 MiB"),
-    "Gratia: gzip": (lambda: gratia_reply(gzipped("", "x"), encoding="gzip"), "more than the limit of 16 MiB"),
-    "Gratia: zstd": (lambda: gratia_reply(iter([zstd_bomb(states_size=True)]), encoding="zstd"), "answered 200"),
+    "Gratia: gzip": (lambda: gratia_reply(gzipped("", "x"), "gzip"), "more than the limit of 16 MiB"),
+    "Gratia: zstd": (lambda: gratia_reply(iter([zstd_bomb(states_size=True)]), "zstd"), "answered 200"),
+    "Gratia: a page of the ledger": (lambda: decode_page(zstd_bomb(states_size=True)), "the limit of 256 MiB"),
+    "a TES server": (lambda: api_reply(endless("", "x")), "more than the limit of 256 MiB"),
+    "a TES server: values": (lambda: api_reply(iter([b"[" + b"{}," * 30_000_000])), "the limit of 4,000,000 values"),
+    "a registry": (registry_reply, "more than the limit of 1 MiB"),
     "a raw chunk": (lambda: decode_chunk(zstd_bomb(states_size=True)), "a size within 64 MiB"),
     "a raw chunk of no size": (lambda: decode_chunk(zstd_bomb(states_size=False)), "a size within 64 MiB"),
     "a raw chunk's rows": (crowded_chunk, "more than 20,000 jobs, pilots, tasks or bad rows"),
