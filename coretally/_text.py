@@ -73,4 +73,4 @@ def _as_text(stream: BinaryIO) -> tuple[TextIO, str]:
         raise InputError("the file is not text")
     newline = None if "\r" in start and "\n" not in start else "\n"
     text = io.TextIOWrapper(io.BufferedReader(_Rewound(head, stream), _HEAD_BYTES), encoding, "replace", newline)
-    return text, start
+    return text, start if newline else start.replace("\r", "\n")

@@ -52,6 +52,7 @@ def test_every_sample(cli):
     [
         json.dumps({"tasks": [DONE, OTHER], "next_page_token": ""}),
         json.dumps({"tasks": [DONE, OTHER]}, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+        json.dumps({"tasks": [DONE, OTHER]}, indent=2).replace("\n", "\r").encode(),
         json.dumps({"tasks": [DONE, OTHER]}, indent=2).encode("utf-16"),
         json.dumps([DONE, OTHER]),
         json.dumps(DONE, indent=2) + json.dumps(OTHER, indent=2),
@@ -66,6 +67,7 @@ def test_every_sample(cli):
     ids=[
         "reply",
         "windows",
+        "CR",
         "utf-16",
         "array",
         "tasks",
