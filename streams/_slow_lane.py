@@ -19,6 +19,7 @@ from coretally.streams._routing import Arrival, Routed, refused, route
 
 _QUICK_BYTES = 9 << 19  # unpacked. A usual chunk is smaller, and decoding cannot be interrupted
 _QUICK_CPU_SECONDS = 1.0
+_AGAIN_CPU_SECONDS = 0.05  # Python drops an interruption that lands in a finalizer or a collector's callback
 _MEMORY_BYTES, _SLOW_CPU_SECONDS = 2 << 30, 60
 
 
@@ -40,7 +41,7 @@ def _route_within(arrival: Arrival, cpu_seconds: float) -> Routed | None:
 
     signal.signal(signal.SIGVTALRM, interrupt)
     with contextlib.suppress(_TooSlow):
-        signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+        signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds, _AGAIN_CPU_SECONDS)
         try:
             routed = route(arrival)
         finally:

@@ -58,15 +58,16 @@ def test_a_changed_setting_of_partitions_is_refused(deployment, cli):
     assert deployment.start("stream").wait(60) == 2
 
 
-def test_an_offset_that_librdkafka_left_unset_is_asked_for_again(deployment):
+def test_an_offset_that_librdkafka_left_unset_is_asked_for_again(deployment, monkeypatch):
     answers = iter([-1001, 7])
 
     def list_offsets(wanted, **_):
         (reply := Future()).set_result(SimpleNamespace(offset=next(answers)))
         return dict.fromkeys(wanted, reply)
 
-    deployment.cluster.admin = SimpleNamespace(list_offsets=list_offsets)
-    assert deployment.cluster.end_offsets("any", [0]) == {0: 7}
+    with monkeypatch.context() as patch:
+        patch.setattr(deployment.cluster, "admin", SimpleNamespace(list_offsets=list_offsets))
+        assert deployment.cluster.end_offsets("any", [0]) == {0: 7}
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,16 @@ def test_a_costly_chunk_is_read_aside_and_holds_up_only_its_own_source(deploymen
 def test_the_slow_lane_gives_the_same_result_or_none(monkeypatch):
     arrival = Arrival(TOPIC, 0, T0, chunk(*map(job, range(1, 1500))), 2)
     assert _slow_lane.SlowRouting(arrival).result() == _slow_lane.route_quickly(arrival) == route(arrival)
-    monkeypatch.setattr(_slow_lane, "_QUICK_CPU_SECONDS", 0.001)
+
+    def endless(_):
+        with contextlib.suppress(BaseException):  # as a finalizer does
+            while True:
+                pass
+        while True:
+            pass
+
+    monkeypatch.setattr(_slow_lane, "route", endless)
+    monkeypatch.setattr(_slow_lane, "_QUICK_CPU_SECONDS", 0.01)
     assert _slow_lane.route_quickly(arrival) is None
     (killed := _slow_lane.SlowRouting(arrival))._child.send_signal(signal.SIGKILL)
     with pytest.raises(TransientError, match="status -9"):
