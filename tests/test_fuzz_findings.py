@@ -27,6 +27,18 @@ def test_an_infinite_number_in_sacct_s_json():
         rows_of(job)
 
 
+@pytest.mark.parametrize("saved_as", [str, float])
+def test_whole_numbers_of_sacct_s_json_that_were_saved_in_another_form(saved_as):
+    text = gzip.decompress((ROOT / "tests/data/sacct/sacct.json.gz").read_bytes())
+    jobs, resaved = json.loads(text)["jobs"], json.loads(text, parse_int=saved_as)["jobs"]
+    for job in (*jobs, *resaved):
+        del job["reservation"]  # Slurm 22.05 names none as 0, and "0" could be a name
+    assert list(map(rows_of, resaved)) == list(map(rows_of, jobs))
+    resaved[0]["tres"]["allocated"] = [{"type": "cpu", "count": "1,024"}]
+    with pytest.raises(BadDataError, match="the count of 'cpu' is '1,024', not a whole number"):
+        rows_of(resaved[0])
+
+
 def test_a_queue_poll_with_fewer_line_numbers_than_rows():
     with pytest.raises(BadDataError, match="a line for each row"):
         queue.parse(SlurmQueue([queued(1), queued(2)], cluster="c", file=None, lines=[1], unreadable=[]), "uni/c")

@@ -4,6 +4,7 @@ The shape differs between Slurm versions: a number may be bare or `{"set", "infi
 may be a string or a list.
 """
 
+import re
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -11,6 +12,7 @@ from coretally._errors import BadDataError
 from coretally._sacct.fields import FINAL_STATES, POLLED
 
 FIELDS = POLLED
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
 
 
 def rows_of(job: dict[str, Any]) -> list[tuple[str, ...]]:
@@ -34,7 +36,7 @@ def _job(job: dict[str, Any]) -> dict[str, object]:
     comment = job.get("comment") or {}
     steps = job.get("steps") or ()
     return {
-        "JobIDRaw": job["job_id"],
+        "JobIDRaw": _number(job["job_id"]),
         "JobID": _job_id(job),
         "SLUID": job.get("sluid"),
         "Restarts": _number(job.get("restart_cnt")),
@@ -54,7 +56,7 @@ def _job(job: dict[str, Any]) -> dict[str, object]:
         "Reservation": (job.get("reservation") or {}).get("name") or None,
         "ExitCode": _exit_code(job.get("exit_code"), job["state"]["current"]),
         "AllocCPUS": held.get("cpu", asked.get("cpu")),
-        "AllocNodes": job.get("allocation_nodes"),
+        "AllocNodes": _number(job.get("allocation_nodes")),
         "AllocTRES": ",".join(f"{k}={n}{'M' * (k == 'mem')}" for k, n in sorted(held.items(), key=_as_printed)),
         "ReqMem": asked.get("mem"),
         "TotalCPU": _duration(_cpu_us(job, "total") or sum(_cpu_us(step, "total") for step in steps)),
@@ -84,9 +86,11 @@ def _text(value: object) -> str:
 
 
 def _number(value: Any) -> Any:
+    """A tool that saved the file again may have written 47 as 47.0 or "47"."""
     if isinstance(value, dict):
-        return value["number"] if value["set"] and not value.get("infinite") else None
-    return value
+        value = value["number"] if value["set"] and not value.get("infinite") else None
+    resaved = _INTEGER.fullmatch(value) if isinstance(value, str) else isinstance(value, float) and value.is_integer()
+    return int(value) if resaved else value
 
 
 def _state(current: str | list[str]) -> str:
@@ -97,11 +101,14 @@ def _state(current: str | list[str]) -> str:
 
 
 def _tres(entries: list[dict[str, Any]] | None) -> dict[str, int]:
-    return {
-        f"{entry['type']}/{entry['name']}" if entry.get("name") else entry["type"]: entry["count"]
-        for entry in entries or ()
-        if entry["count"] is not None and entry["count"] >= 0
-    }
+    counts = {}
+    for entry in entries or ():
+        name = f"{entry['type']}/{entry['name']}" if entry.get("name") else entry["type"]
+        if not isinstance(count := _number(entry["count"]), int | None):
+            raise BadDataError(f"the count of {name!r:.40} is {count!r:.40}, not a whole number")
+        if count is not None and count >= 0:
+            counts[name] = count
+    return counts
 
 
 def _as_printed(entry: tuple[str, int]) -> str:
@@ -124,21 +131,22 @@ def _exit_code(code: dict[str, Any] | None, state: object) -> str | None:
     if not code:
         return None
     signal = code.get("signal") or {}
-    if isinstance(state, str) and state != "COMPLETED" and not signal and not code.get("return_code"):
+    if isinstance(state, str) and state != "COMPLETED" and not signal and not _number(code.get("return_code")):
         return None  # Slurm 22.05 shows SUCCESS and 0 here for a job that exited with 3
     return f"{_number(code.get('return_code')) or 0}:{_number(signal.get('signal_id', signal.get('id'))) or 0}"
 
 
 def _job_id(job: dict[str, Any]) -> str:
     array, het = job.get("array") or {}, job.get("het") or {}
-    if array.get("job_id") and array.get("task"):
-        throttle = array.get("limits", {}).get("max", {}).get("running", {}).get("tasks")
-        return f"{array['job_id']}_[{_ranges(array['task'])}{f'%{throttle}' if throttle else ''}]"
-    if array.get("job_id") and (task := _number(array.get("task_id"))) is not None:
-        return f"{array['job_id']}_{task}"
-    if het.get("job_id") and (offset := _number(het.get("job_offset"))) is not None:
-        return f"{het['job_id']}+{offset}"
-    return str(job["job_id"])
+    array_id, het_id = _number(array.get("job_id")), _number(het.get("job_id"))
+    if array_id and array.get("task"):
+        throttle = _number(array.get("limits", {}).get("max", {}).get("running", {}).get("tasks"))
+        return f"{array_id}_[{_ranges(array['task'])}{f'%{throttle}' if throttle else ''}]"
+    if array_id and (task := _number(array.get("task_id"))) is not None:
+        return f"{array_id}_{task}"
+    if het_id and (offset := _number(het.get("job_offset"))) is not None:
+        return f"{het_id}+{offset}"
+    return str(_number(job["job_id"]))
 
 
 def _ranges(tasks: str) -> str:
