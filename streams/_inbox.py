@@ -77,7 +77,7 @@ class Inbox:
             "max.partition.fetch.bytes": 256 << 10,  # compressed chunks are small for the work that they hold
             "partition.assignment.strategy": "roundrobin",  # the default gives every topic's partition 0 to one member
         }
-        self.consumer = cluster.consumer(group, options)
+        self.consumer = cluster.member(group, options)
         self.sites: dict[str, deque[Source]] = {}  # whoever has waited longest for a turn comes first
         self._sources: dict[str, Source] = {}
         self._closed = False

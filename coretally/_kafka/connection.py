@@ -10,6 +10,7 @@ from coretally._config.kafka import KafkaSettings
 from coretally._errors import DeniedError
 
 REQUEST_SECONDS = 30
+_LEAST_JOIN_SECONDS = 60
 
 
 def is_refused_login(error: KafkaError) -> bool:
@@ -90,6 +91,15 @@ class Connection:
                 **(extra or {}),
             }
         )
+
+    def member(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
+        """A consumer for a stage that shares its partitions with others.
+
+        After brokers restart, Kafka can leave a request to join unanswered. Both it and librdkafka then wait for
+        `max.poll.interval.ms`, which is five minutes by default. This one still outlasts a transaction call.
+        """
+        patience = max(_LEAST_JOIN_SECONDS, 4 * self.settings.session_timeout)
+        return self.consumer(group, {"max.poll.interval.ms": int(patience * 1000), **(extra or {})})
 
     def consumer(self, group: str, extra: Mapping[str, Any] | None = None) -> Consumer:
         """Reads committed data only, commits nothing by itself, and fails if its next offset has expired."""

@@ -72,7 +72,7 @@ class _Sink:
         self._table = self._tables.prepare()
         self._reader = UsageReader(cluster, "bigquery", self._usage.id)
         self._owned: dict[int, _Owned] = {}
-        self._consumer = cluster.consumer(cluster.topics.sink_group("bigquery"))
+        self._consumer = cluster.member(cluster.topics.sink_group("bigquery"))
 
     def run(self) -> None:
         try:
