@@ -1,4 +1,4 @@
-"""Child processes that end with their parent, and signals that end a stage cleanly."""
+"""Child processes that end with their parent, and clean ends for this one."""
 
 import ctypes
 import os
@@ -48,6 +48,16 @@ def end(children: Sequence[subprocess.Popen[bytes]], grace_seconds: float = 15) 
             child.wait()
     finally:
         killer.cancel()
+
+
+def skip_native_exit_handlers() -> None:
+    """Leave as soon as Python has shut down, with the same status. Call it last: later handlers would still run.
+
+    OpenSSL's handler frees its state while librdkafka's threads may be in a handshake, which crashes the process.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # glibc's, which passes the status as the first argument
+        libc.on_exit(libc._exit, None)
 
 
 def stop_on_signals(*, insist: bool = False) -> threading.Event:

@@ -32,6 +32,7 @@ from coretally._cli.common import ConfigOption
 from coretally._cli.output import say
 from coretally._config import FILE_VARIABLE
 from coretally._errors import CoretallyError
+from coretally._processes import skip_native_exit_handlers
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
@@ -112,3 +113,5 @@ def main() -> None:
         if str(error) != "Query interrupted":  # what DuckDB makes of Ctrl-C
             raise
         sys.exit(128 + signal.SIGINT)
+    finally:
+        skip_native_exit_handlers()

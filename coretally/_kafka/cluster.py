@@ -42,7 +42,7 @@ class TopicInfo(NamedTuple):
 
 
 def _immortal(client: T) -> T:
-    """Never destroyed, not even at exit: after a broker restart, librdkafka can wait for ever to do that."""
+    """Python never destroys it, not even at exit: after a broker restart, librdkafka can wait for ever to do that."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
     return client
 
@@ -61,6 +61,11 @@ class Cluster(Connection):
     def admin(self) -> AdminClient:
         # With sparse connections, a call that needs a broker which is down tries it thousands of times a second.
         return _immortal(AdminClient(self._common | {"enable.sparse.connections": False}))
+
+    def close_admin(self) -> None:
+        """May never return, so call it on a thread that can be left behind."""
+        if (admin := vars(self).pop("admin", None)) is not None:
+            admin.__exit__(None, None, None)
 
     def topic_names(self) -> list[str]:
         """Also the test of whether the cluster can be reached."""

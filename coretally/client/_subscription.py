@@ -1,7 +1,6 @@
 """A subscription as its caller sees it."""
 
 import contextlib
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -16,20 +15,13 @@ from coretally import _config
 from coretally._broker.server import address_in
 from coretally._errors import BadDataError, CoretallyError, SetupError, TransientError
 from coretally._kafka.cluster import Cluster
+from coretally.client._clusters import shared
 from coretally.client._feeds import Feed
 from coretally.client._reader import Reader
 
 T = TypeVar("T")
 
 STEP_SECONDS = 0.2  # of one wait, so that Ctrl-C and cancellation get through
-
-_clusters: dict[object, Cluster] = {}
-
-
-def _shared(cluster: Cluster) -> Cluster:
-    """Its admin client is never closed, so a process keeps one for each login."""
-    key = os.getpid(), cluster.address, cluster.settings.model_dump_json(), cluster.settings.secret()
-    return _clusters.setdefault(key, cluster)
 
 
 class UnreadableError(CoretallyError):
@@ -104,7 +96,7 @@ class Subscription(Generic[T]):
             settings = _config.load(self._config)
             if (address := address_in(settings)) is None:
                 raise TransientError("no broker is running or configured; give `config` a subscriber's settings file")
-            cluster = self._cluster = _shared(Cluster(settings.kafka, address))
+            cluster = self._cluster = shared(Cluster(settings.kafka, address))
             group = self._group and cluster.topics.subscriber_groups(settings.subscriber) + self._group
             with self._explained():
                 self._reader = Reader(cluster, self._feed, group, self._start, self._follow)
