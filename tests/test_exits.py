@@ -53,5 +53,7 @@ def test_a_subscriber_keeps_its_status_and_its_own_exit_handlers(config):
 
 
 def test_a_subscriber_ends_although_its_client_never_closes(config):
+    """Without TLS, since a client that is left running could crash the exit in a handshake."""
+    config.write_text(config.read_text().replace("tls = true", "tls = false"))
     hang = "import threading; cluster.AdminClient.__exit__ = lambda *_: threading.Event().wait()\n"
     assert "thread rdk:" in run(hang + SUBSCRIBER, config).stdout
