@@ -1,5 +1,6 @@
 """What the benchmarks share: timing a command, and timing an import through a running `coretally up`. Linux only."""
 
+import atexit
 import contextlib
 import functools
 import json
@@ -19,7 +20,10 @@ from coretally import _config
 from coretally._broker.server import running_address
 from coretally._kafka.accounts import source_accounts
 from coretally._kafka.cluster import Cluster
+from coretally._processes import skip_native_exit_handlers
 from coretally._reports import totals
+
+atexit.register(skip_native_exit_handlers)  # a Cluster's clients run until the process ends
 
 BIN = Path(sys.executable).parent
 

@@ -1,8 +1,9 @@
 """No thread of librdkafka is alive while a process runs C's exit handlers.
 
-One of those frees OpenSSL's state, which crashes the process if a thread is in a handshake at that moment.
+One of those frees OpenSSL's state, which crashes the process if a thread is using it at that moment, with TLS or not.
 """
 
+import socket
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 
 from tests.support.certificates import Certificates
 from tests.support.loopback import Handler, Server
+from tests.support.samples import ROOT
 
 NAME_THREADS_AT_EXIT = """
 import ctypes, sys
@@ -52,8 +54,17 @@ def test_a_subscriber_keeps_its_status_and_its_own_exit_handlers(config):
     assert "thread rdk:" not in done.stdout
 
 
-def test_a_subscriber_ends_although_its_client_never_closes(config):
-    """Without TLS, since a client that is left running could crash the exit in a handshake."""
-    config.write_text(config.read_text().replace("tls = true", "tls = false"))
+def test_a_subscriber_ends_although_its_client_never_closes(tmp_path):
+    """The peer is silent, so that the threads which are left running are idle and cannot crash the exit."""
     hang = "import threading; cluster.AdminClient.__exit__ = lambda *_: threading.Event().wait()\n"
-    assert "thread rdk:" in run(hang + SUBSCRIBER, config).stdout
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        config = tmp_path / "coretally.toml"
+        config.write_text(f'[kafka]\nbootstrap_servers = "127.0.0.1:{silent.getsockname()[1]}"\n')
+        assert "thread rdk:" in run(hang + SUBSCRIBER, config).stdout
+
+
+@pytest.mark.parametrize("module", ["chaos.rig", "benchmarks.measure", "tests.conftest"])
+def test_the_project_s_own_tools_keep_their_status(module, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    done = run(f"import {module}; cluster._immortal(cluster.AdminClient({{}})); sys.exit(7)")
+    assert (done.returncode, done.stdout) == (7, ""), done.stderr

@@ -1,5 +1,6 @@
 """Real Kafka for tests, and one coretally deployment on it under a prefix of its own."""
 
+import atexit
 import contextlib
 import json
 import subprocess
@@ -21,12 +22,15 @@ from coretally._kafka.cluster import Cluster
 from coretally._kafka.ledger import open_ledger
 from coretally._kafka.reading import read_all
 from coretally._kafka.writing import AckedWriter
+from coretally._processes import skip_native_exit_handlers
 from coretally.schemas import _avro
 from coretally.schemas._accounts import Counts
 from coretally.schemas._raw import decode_chunk
 from coretally.sinks._store import database
 from tests.support.samples import as_json
 from tests.support.waiting import wait_for
+
+atexit.register(skip_native_exit_handlers)  # a Cluster's clients run until the process ends
 
 CORETALLY = (sys.executable, "-P", "-m", "coretally")
 
