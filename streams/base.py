@@ -10,6 +10,7 @@ from coretally._schemas.raw.chunk import Body
 from coretally._schemas.raw.rows import Rows
 from coretally._schemas.record import UsageRecord
 from coretally._streams.batch import Batch
+from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.state import Table
 from coretally._streams.meters.work import Work
 
@@ -71,6 +72,10 @@ class Accounting(ABC):
     def seeded_prefixes(self, reporter: str, source: str) -> tuple[bytes, ...]:
         """Return the prefixes of the table keys that a replay copies from the live generation when raw data is lost."""
         return ()
+
+    def recall(self, entry: Recall) -> list[UsageRecord]:
+        """Make again the current records that one of those entries has billed, before the map rules."""
+        return []
 
 
 def kind_of(record_id: str) -> str:

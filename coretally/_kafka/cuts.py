@@ -29,7 +29,7 @@ class RawCut(NamedTuple):
 
 
 class Acceptance(msgspec.Struct, frozen=True):
-    """An operator's word that a cut has been dealt with. It is kept on `generations`."""
+    """An operator's word that a loss has been dealt with. It is kept on `generations`."""
 
     format: Literal[1]
     time: datetime
@@ -60,7 +60,7 @@ def raw_cuts(cluster: Cluster, prober: Prober, history: History, reached: Mappin
 
 
 class Acceptances:
-    """Follows the accepted cuts."""
+    """Follows the accepted losses."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._latest = cluster, Latest(cluster.topics.generations, (_ACCEPTED,))
@@ -70,8 +70,13 @@ class Acceptances:
         return {key: msgspec.json.decode(value, type=Acceptance) for key, value in stored.items()}
 
 
-def accept(cluster: Cluster, found: RawCut, reason: str) -> None:
+def key_of_doubt(generation: int, topic: str) -> bytes:
+    """Return what identifies the doubt that a replay has left about a raw topic's records."""
+    return _ACCEPTED + f"g{generation}/{topic}".encode()
+
+
+def accept(cluster: Cluster, key: bytes, reason: str) -> None:
     writer = AckedWriter(cluster)
     acceptance = Acceptance(1, datetime.now(UTC).replace(microsecond=0), reason)
-    writer.write(cluster.topics.generations, msgspec.json.encode(acceptance), found.key)
+    writer.write(cluster.topics.generations, msgspec.json.encode(acceptance), key)
     writer.flush()

@@ -19,12 +19,13 @@ from coretally._kafka.bookmarks import Prober
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, History, history_of
 from coretally._kafka.open_transactions import hanging
-from coretally._kafka.positions import REPLAY_MENDS, describe_loss, loss_of
+from coretally._kafka.positions import REPLAY_MENDS, describe_loss, losses_of, lost_since
 from coretally._kafka.raw import raw_extents
 from coretally._kafka.receipts import Receipt, lost_imports
 from coretally._runtime.console import TIME
 from coretally._runtime.errors import DamagedError, DeniedError
 from coretally._schemas.control.bookmarks import POSITION, POSITION_KEY, Bookmark, Position
+from coretally._schemas.control.replay import Phase
 
 _ACCEPT = "then run `coretally losses --accept REASON`"
 
@@ -59,7 +60,7 @@ class LossFinder:
         if self._central and (history := history_of(self._cluster)):
             if blocked := list(self._of_transactions(history.live)):  # the other parts would wait for them
                 return blocked
-            parts.append(partial(self._of_raw_topics, history))
+            parts += [partial(self._of_raw_topics, history), partial(self._of_replays, history)]
             if not history.is_paused:
                 parts += [partial(self._of_meters, history), partial(self._of_intake, history.live)]
         found: dict[str, Loss] = {}
@@ -97,12 +98,24 @@ class LossFinder:
         accepted, extents = self._acceptances.read(), raw_extents(cluster)
         for found in cuts.raw_cuts(cluster, self._prober, history, reached):
             site, _ = cluster.topics.site_and_source(found.topic)
-            accept = partial(cuts.accept, cluster, found)
+            accept = partial(cuts.accept, cluster, found.key)
             yield Loss(found.topic, _describe_cut(found), site, accept, accepted.get(found.key))
         for key in reached.keys() & extents.keys():
             for first, last in reached[key].gaps:
                 if first or last >= extents[key].start:  # otherwise the generation began after they had expired
                     yield self._unmetered(extents[key].topic, first, last)
+
+    def _of_replays(self, history: History) -> Iterator[Loss]:
+        """List the sources that a promoted replay may have left short. No later replay can tell, or mend them."""
+        topics = self._cluster.topics
+        for replay in history.replays.values():
+            if replay.in_doubt and replay.phase is Phase.PROMOTED:
+                accepted = self._acceptances.read()
+                for topic in sorted({loss.topic for loss in replay.losses}):
+                    key = cuts.key_of_doubt(replay.number, topic)
+                    accept, site = partial(cuts.accept, self._cluster, key), topics.site_and_source(topic)[0]
+                    text = _describe_doubt(topics.source_name(topic), replay.number)
+                    yield Loss(topic, text, site, accept, accepted.get(key))
 
     def _unmetered(self, topic: str, first: int, last: int) -> Loss:
         text = (
@@ -124,13 +137,10 @@ class LossFinder:
                 yield Loss(changelog, describe_loss((changelog, number)))
             elif starts[number] > reached:
                 yield Loss(observations, _describe_deleted(observations, number, reached, starts[number]))
-            if position and (
-                loss := loss_of(cluster, self._prober, self._seen(position), (observations, number), usage)
-            ):
-                yield Loss(*loss)
-        if history.live_replay and history.live_replay.published:
-            published = {(usage, number): last for number, last in history.live_replay.published.items()}
-            yield from (Loss(usage, describe_loss(place)) for place in self._prober.lost(published))
+            if position:
+                for loss in losses_of(cluster, self._prober, self._seen(position), (observations, number), usage):
+                    yield Loss(*loss)
+        yield from (Loss(usage, describe_loss(at)) for at in lost_since(cluster, self._prober, history.live_replay))
 
     def _seen(self, position: Position) -> Position:
         """Leave out an archive that this login may not read. The workers check it too, and stop if it is short."""
@@ -190,6 +200,14 @@ def _describe_cut(found: cuts.RawCut) -> str:
         f"Kafka has lost offsets {found.cut.first:,} to {found.cut.last.offset:,} of {found.topic}, the last of which "
         f"came at {_time_of(found.cut.last)}, and any later ones that had not been metered. Their records stay, and "
         f"a running producer sends its source again. Repeat the imports of that time, {_ACCEPT}"
+    )
+
+
+def _describe_doubt(source: str, generation: int) -> str:
+    return (
+        f"records of {source} may be missing or out of date: when generation {generation} was replayed, Kafka had lost "
+        "both raw data of that source and some of what had been billed. Compare its totals with the scheduler's, or "
+        f"with the store from before the loss, and import what is missing, {_ACCEPT}"
     )
 
 

@@ -1,8 +1,12 @@
-"""Check that Kafka still has what a meter partition has read and written."""
+"""Check that Kafka still has what a meter partition has read and written, and what a replay rests on."""
+
+from collections.abc import Iterator
 
 from coretally._kafka.bookmarks import Prober
 from coretally._kafka.cluster import Cluster, Place
+from coretally._kafka.reading import bookmark_of, read_last
 from coretally._schemas.control.bookmarks import Bookmark, Position
+from coretally._schemas.control.replay import Replay
 
 REPLAY_MENDS = "`coretally replay` and then `coretally replay promote` make it again from the raw topics"
 
@@ -21,22 +25,38 @@ def describe_loss(place: Place, what: str = "the end") -> str:
     return f"Kafka has lost {what} of {place[0]} partition {place[1]}. {REPLAY_MENDS}"
 
 
-def loss_of(
+def losses_of(
     cluster: Cluster, prober: Prober, position: Position, observations: Place, output: str
-) -> tuple[str, str] | None:
-    """Return the topic that has lost some of it, if any, and what to tell the operator.
+) -> Iterator[tuple[str, str]]:
+    """Yield each topic that has lost some of it, and what to tell the operator.
 
     What a replay wrote to another topic than `output` no longer matters.
     """
     source, (archive, archive_id) = observations[0], position.archive or (None, None)
     topics = cluster.describe_all(filter(None, (source, output, archive)))
+    checked, deleted = {source, archive}, {}
     if archive and (archive not in topics or topics[archive].id != archive_id):
-        return archive, f"{archive} was deleted, so the meters no longer know what they have billed. {REPLAY_MENDS}"
+        deleted[archive] = "was deleted, so the meters no longer know what they have billed"
     if source not in topics or topics[source].id != position.input_id:
-        return source, f"{source} was deleted and made again; its unread messages are lost. {REPLAY_MENDS}"
-    bookmarks = bookmarks_of(position, observations)
-    if not position.output or position.output[0] != output:
-        bookmarks = {place: last for place, last in bookmarks.items() if place[0] in (source, archive)}
-    elif position.last_written and (output not in topics or topics[output].id != position.output[1]):
-        return output, f"{output} was deleted and made again, so it lacks the earlier records. {REPLAY_MENDS}"
-    return next(((place[0], describe_loss(place)) for place in prober.lost(bookmarks)), None)
+        deleted[source] = "was deleted and made again; its unread messages are lost"
+    if position.output and position.output[0] == output:
+        checked.add(output)
+        if position.last_written and (output not in topics or topics[output].id != position.output[1]):
+            deleted[output] = "was deleted and made again, so it lacks the earlier records"
+    yield from ((topic, f"{topic} {what}. {REPLAY_MENDS}") for topic, what in deleted.items())
+    checked -= deleted.keys()
+    bookmarks = {place: last for place, last in bookmarks_of(position, observations).items() if place[0] in checked}
+    yield from ((place[0], describe_loss(place)) for place in prober.lost(bookmarks))
+
+
+def last_of_usage(cluster: Cluster) -> dict[int, Bookmark]:
+    usage = cluster.topics.usage
+    ends = cluster.end_offsets(usage, range(cluster.existing(usage).partitions))
+    return {n: bookmark_of(last) for n, end in ends.items() for last in read_last(cluster, usage, {n: end}, 1)}
+
+
+def lost_since(cluster: Cluster, prober: Prober, replay: Replay | None) -> list[Place]:
+    """List the partitions of `usage` that have lost what they had when a replay was seeded or promoted."""
+    if not (replay and replay.published):
+        return []
+    return prober.lost({(cluster.topics.usage, number): last for number, last in replay.published.items()})

@@ -8,7 +8,6 @@ from coretally._audit.scratch.database import scratch_in
 from coretally._config import Settings
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import existing_history
-from coretally._kafka.losses import LossFinder
 from coretally._kafka.raw import raw_extents
 from coretally._replay import promote as promotion
 from coretally._replay.control import begun_replay, in_control, scratch_folder
@@ -33,7 +32,6 @@ def replay(settings: Settings, request: Request, workers: AbstractContextManager
         _describe(cluster, begun)
         with workers as entered, running(cluster, begun, entered) as stages:
             stages.catch_up()
-        _warn_of_records_lost_for_good(cluster, settings, begun)
     return begun
 
 
@@ -87,19 +85,12 @@ def _describe(cluster: Cluster, replay: Replay) -> None:
         )
     for loss in replay.losses:
         say(described(cluster, loss))
-
-
-def _warn_of_records_lost_for_good(cluster: Cluster, settings: Settings, replay: Replay) -> None:
-    """Name the sources whose records may stay missing, because a seed counts as billed even if `usage` has lost it."""
-    if not replay.losses:
-        return
-    with LossFinder(cluster, settings.state_dir, central=True) as finder:
-        if any(loss.topic == cluster.topics.usage for loss in finder.find()):
-            sources = ", ".join(sorted({cluster.topics.source_name(loss.topic) for loss in replay.losses}))
-            say(
-                f"warning: records that {cluster.topics.usage} has lost may stay missing for {sources}, where raw data "
-                "is gone too. Nothing says so after the promotion. Before you rebuild a sink, keep a copy of it"
-            )
+    if replay.in_doubt:
+        sources = ", ".join(sorted({cluster.topics.source_name(loss.topic) for loss in replay.losses}))
+        say(
+            f"warning: Kafka has also lost some of what was billed, so records of {sources} may stay missing. From the "
+            "promotion on, `coretally losses` lists that until you accept it"
+        )
 
 
 def _warn_of_unknown_sites(cluster: Cluster, sites: Sequence[str]) -> None:

@@ -16,6 +16,7 @@ from coretally._kafka.bookmarks import Prober
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.cuts import RawCut, raw_cuts
 from coretally._kafka.generations import History
+from coretally._kafka.positions import lost_since
 from coretally._kafka.raw import RawExtent, raw_extents
 from coretally._kafka.reading import position_of, read_range
 from coretally._replay.polls import polls_in
@@ -66,7 +67,7 @@ def _cuts(cluster: Cluster, history: History, tracker: ProgressTracker) -> list[
 def require_no_new_loss(
     cluster: Cluster, history: History, replay: Replay, trackers: Sequence[ProgressTracker] = ()
 ) -> None:
-    """Raise if a raw topic has been deleted or cut since the replay began.
+    """Raise if a raw topic has been deleted or cut since the replay began, or `usage` since it was seeded.
 
     `trackers`, of the live generation and the replay, spare it from reading their counts from the start.
     """
@@ -82,6 +83,14 @@ def require_no_new_loss(
         for topic, key, cut in _cuts(cluster, history, tracker):
             if (key, cut.last) not in planned and key not in deleted:
                 raise SetupError(f"Kafka has lost the end of {topic} since the replay began, {advice}")
+    if not are_seeds_sound(cluster, replay):
+        raise SetupError(f"Kafka has lost the end of {cluster.topics.usage} since the replay began, {advice}")
+
+
+def are_seeds_sound(cluster: Cluster, replay: Replay) -> bool:
+    """Whether `usage` still has all that an open replay's seeds take for billed."""
+    with Prober(cluster) as prober:
+        return not lost_since(cluster, prober, replay)
 
 
 def outside_cuts(exclusions: Iterable[Exclusion], cuts: Iterable[Loss]) -> tuple[Exclusion, ...]:

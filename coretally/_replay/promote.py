@@ -22,22 +22,20 @@ from msgspec.structs import replace
 from coretally._audit.scratch.database import Scratch, scratch_in
 from coretally._kafka.accounts import ProgressTracker
 from coretally._kafka.central import publish_schema
-from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import LIVE_KEY, History
-from coretally._kafka.reading import bookmark_of, read_last
+from coretally._kafka.positions import last_of_usage
 from coretally._replay import outbox
 from coretally._replay.cleanup import regrant, tidy
 from coretally._replay.control import Control, Outgoing, begun_replay, scratch_folder
 from coretally._replay.differences import Differences
 from coretally._replay.fence import TableWriter, fence, mark_retired
 from coretally._replay.handover import LiveWorkers
-from coretally._replay.losses import require_no_new_loss
+from coretally._replay.losses import are_seeds_sound, require_no_new_loss
 from coretally._replay.pause import PauseClock
 from coretally._replay.stages import ReplayWorkers, Stages, running
 from coretally._replay.start import require_same_rules
 from coretally._replay.versions import require_same_sources
 from coretally._replay.withdrawn import withdrawn_notes
-from coretally._schemas.control.bookmarks import Bookmark
 from coretally._schemas.control.replay import Phase, Replay
 from coretally._schemas.control.rules import Rules
 
@@ -164,7 +162,9 @@ class _Promotion:
         fence(cluster, self._generation)
         self._differences.compare_new()
         self._publish(self._differences.rest())
-        ended, published = datetime.now(UTC).replace(microsecond=0), _last_of_usage(cluster)
+        ended, published = datetime.now(UTC).replace(microsecond=0), last_of_usage(cluster)
+        if not are_seeds_sound(cluster, self.replay):  # it is too late to begin again
+            self.replay = replace(self.replay, in_doubt=True)
         self.replay = replace(self.replay, phase=Phase.PROMOTED, ended=ended, published=published, relayed_from=UNSET)
         live = Outgoing(cluster.topics.generations, b"%d" % self.replay.number, LIVE_KEY)
         control.commit([control.entry(self.replay), live])
@@ -180,9 +180,3 @@ class _Promotion:
 
     def _require_no_new_loss(self) -> None:
         require_no_new_loss(self._cluster, self._history, self.replay, (self._old, self._new))
-
-
-def _last_of_usage(cluster: Cluster) -> dict[int, Bookmark]:
-    usage = cluster.topics.usage
-    ends = cluster.end_offsets(usage, range(cluster.existing(usage).partitions))
-    return {n: bookmark_of(last) for n, end in ends.items() for last in read_last(cluster, usage, {n: end}, 1)}

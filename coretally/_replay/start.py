@@ -17,7 +17,7 @@ from coretally._replay.cleanup import discard
 from coretally._replay.control import Control, scratch_folder
 from coretally._replay.exclusions import exclusions_after
 from coretally._replay.losses import find_losses, outside_cuts
-from coretally._replay.seeds import seeds
+from coretally._replay.seeds import seed
 from coretally._replay.trees import capacity_seeds, tree_seeds
 from coretally._replay.versions import require_same_sources
 from coretally._runtime.errors import SetupError
@@ -107,8 +107,7 @@ def _begin(
         cluster.ensure_topic(topic, *shape)
     if replay.losses:
         with scratch_in(scratch_folder(cluster, control.state_dir, number)) as scratch:
-            for messages in seeds(cluster, scratch, live, number, replay.losses, list(extents)):
-                control.commit(messages)
+            replay = seed(control, scratch, history, replay, list(extents))
         for seeds_of in (tree_seeds, capacity_seeds):
             for messages in seeds_of(cluster, live, number, replay.losses):
                 control.commit(messages)

@@ -47,8 +47,4 @@ def _topic_of(cluster: Cluster, kept: KeptTree) -> str:
 
 
 def _is_lost(kept: KeptTree | KeptDay, losses: Sequence[Loss]) -> bool:
-    return any(
-        loss.before is None or kept.offset < loss.before or (loss.cut and loss.cut.covers(kept.offset, kept.offset))
-        for loss in losses
-        if loss.topic_id == kept.topic_id
-    )
+    return any(loss.covers(kept.topic_id, kept.offset, kept.offset) for loss in losses)

@@ -64,6 +64,12 @@ class Loss(_Stored, frozen=True):
     until: int | None  # when the first poll that is left was made; None if there is none
     cut: Cut | UnsetType = UNSET  # messages that were lost from its end. `until` is then just after the last of them
 
+    def covers(self, topic_id: str, first: int, last: int) -> bool:
+        """Whether any raw offset from `first` to `last` is among them."""
+        if topic_id != self.topic_id:
+            return False
+        return self.before is None or first < self.before or bool(self.cut and self.cut.covers(first, last))
+
 
 class Replay(_Stored, frozen=True, kw_only=True):
     """One replay's scope, rules and phase."""
@@ -78,7 +84,9 @@ class Replay(_Stored, frozen=True, kw_only=True):
     rules: str  # their digest at the start. Once it is live, `rules --apply` changes only the generation's digest
     exclusions: tuple[Exclusion, ...] = ()
     losses: tuple[Loss, ...] = ()
-    published: dict[int, Bookmark] | UnsetType = UNSET  # the last message of each partition of `usage` at its promotion
+    in_doubt: bool | UnsetType = UNSET  # beside those, Kafka had lost some of `usage` or of the live table
+    # The last message of each partition of `usage` when it was seeded, if it was, and then at its promotion.
+    published: dict[int, Bookmark] | UnsetType = UNSET
     # While it takes over: by feed and partition, the offset of its own topic at which the old generation was fenced.
     relayed_from: dict[str, dict[int, int]] | UnsetType = UNSET
 

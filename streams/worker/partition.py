@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from coretally._kafka.bookmarks import TRUST_SECONDS, Prober
 from coretally._kafka.central import GenerationTopics
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.positions import REPLAY_MENDS, bookmarks_of, loss_of
+from coretally._kafka.positions import REPLAY_MENDS, bookmarks_of, losses_of
 from coretally._kafka.reading import bookmark_of
 from coretally._kafka.rules import labelled_rules
 from coretally._kafka.writing import TransactionalWriter, await_deliveries, send
@@ -111,8 +111,8 @@ class Partition:
         stored = self._store.get(POSITION_KEY)
         position = Position(self._input_id, 0) if stored is None else POSITION.unpack(stored)
         place = topics.observations, self.number
-        if loss := loss_of(self._cluster, self._prober, self._checkable(position), place, self._output[0]):
-            raise SetupError(loss[1])
+        for _, text in losses_of(self._cluster, self._prober, self._checkable(position), place, self._output[0]):
+            raise SetupError(text)
         committed = self._cluster.group_offsets(topics.group, topics.observations, [self.number]).get(self.number, 0)
         if committed > position.next_offset:
             # A successor that fenced this worker meanwhile explains it harmlessly, and then this raises.

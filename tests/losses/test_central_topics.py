@@ -17,17 +17,6 @@ def start_of_last_transaction(deployment, topic):
     return max(offset for offset in offsets if offset - 1 not in offsets)
 
 
-def test_a_replay_names_the_sources_that_it_cannot_mend_if_usage_and_raw_data_are_both_lost(ledger, broker, deployment):
-    ledger.import_files(2)
-    ledger.wait_for_the_store(100)
-    ledger.stop()
-    first = start_of_last_transaction(deployment, deployment.topics.usage)
-    with broker.stopped() as data:
-        cut(data, deployment.topics.usage, first)
-        cut(data, ledger.raw, 1)
-    assert f"records that {deployment.topics.usage} has lost may stay missing for uni/hpc," in ledger.run("replay").err
-
-
 @pytest.mark.parametrize("name", ["usage", "g1.observations", "g1.changelog"])
 def test_a_cut_under_running_stages_stops_the_worker_by_name_and_a_replay_mends_it(ledger, broker, deployment, name):
     topic = deployment.topics.named(name)

@@ -8,6 +8,7 @@ from coretally._runtime.errors import SetupError
 from coretally._streams.registry import ACCOUNTING
 from coretally.plugins.testing import SourceContract
 from tests.sources.samples import SAMPLES
+from tests.support.meters import recalled, without_origins
 from tests.support.toys import toys_installed
 
 
@@ -23,6 +24,11 @@ class TestEverySource(SourceContract):
         self.kind = request.param
         with SAMPLES[self.kind](tmp_path, monkeypatch) as sample:
             yield sample
+
+    def test_the_table_gives_the_records_of_runs_and_tasks_again(self, site):
+        meters = site.metered(site.poll())
+        billed = [record for record in meters.current if record.kind != "pilot"]
+        assert recalled(meters, site.kind, site.settings.rules.stored()) == without_origins(billed)
 
 
 def test_every_registered_source_has_a_sample_here_and_both_of_its_sides():

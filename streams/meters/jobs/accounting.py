@@ -14,10 +14,11 @@ from coretally._schemas.record import UsageRecord
 from coretally._streams.base import Accounting
 from coretally._streams.batch import Batch
 from coretally._streams.meters.amounts import check_amounts, check_size, check_times
-from coretally._streams.meters.jobs.driver import drive
+from coretally._streams.meters.jobs.driver import drive, recall_run
 from coretally._streams.meters.jobs.rules import RunRules
 from coretally._streams.meters.jobs.run import Observation, Run
 from coretally._streams.meters.open_work.listing import SERIES_CHARS, Listing, OpenRun
+from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.work import Work
 
 _BAD_ROW = (BadDataError, ValueError, TypeError, LookupError, ArithmeticError, msgspec.MsgspecError)
@@ -37,6 +38,9 @@ class FinishedJobs(RunRules, Accounting):
 
     def seeded_prefixes(self, reporter: str, source: str) -> tuple[bytes, ...]:
         return (f"{reporter}:{self.kind}:".encode(),)
+
+    def recall(self, entry: Recall) -> list[UsageRecord]:
+        return recall_run(self, entry)
 
 
 class BatchSystem(FinishedJobs):

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from coretally._schemas.control.accounts import Counts
 from coretally._schemas.control.trees import KeptTree
 from coretally._schemas.envelope import Envelope
+from coretally._schemas.record import UsageRecord
 from coretally._streams.meters.capacity.days import keep_days
 from coretally._streams.meters.jobs import running
 from coretally._streams.meters.jobs.billing import BILLED_LABEL, BilledRun, Verdict, observe, record_of
 from coretally._streams.meters.jobs.conflicts import describe
 from coretally._streams.meters.jobs.rules import RunRules
 from coretally._streams.meters.jobs.trees import changes_in
+from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.succession import former_key, superseded_by
 from coretally._streams.meters.work import Work
 
@@ -33,6 +35,14 @@ def drive(rules: RunRules, work: Work[Any]) -> Counts:
     running.follow(rules, work)
     running.withdraw_billed(work)
     return _bill(rules, work)
+
+
+def recall_run(rules: RunRules, entry: Recall) -> list[UsageRecord]:
+    """Make a run's current record again. One that is still queued has none."""
+    if entry.stored.startswith(_QUEUED_LABEL):
+        return []
+    billed = _BILLED.unpack(entry.stored)
+    return [record_of(rules, entry.key, billed, entry.generation, entry.reporter, entry.source, entry.origin)]
 
 
 def _bill(rules: RunRules, work: Work[Any]) -> Counts:

@@ -3,7 +3,8 @@
 from coretally._schemas.record import UsageRecord
 from coretally._streams.meters.slots.pool import Stub
 
-_LASTING = ("resumed", "clock_skew_seconds", "start_assumed", "migrated")  # attributes of all a pilot's later slices
+MOVED_START = ("clock_skew_seconds", "start_assumed", "migrated")  # notes of a pilot that is not billed from its start
+_LASTING = ("resumed", *MOVED_START)  # attributes of all a pilot's later slices
 
 
 def pilot_key(record: UsageRecord) -> str:

@@ -16,8 +16,10 @@ from coretally._schemas.record import UsageRecord
 from coretally._schemas.times import SECOND
 from coretally._streams.base import Accounting
 from coretally._streams.batch import Batch
+from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.state import Table
 from coretally._streams.meters.tasks.driver import DUE_PREFIX, drive
+from coretally._streams.meters.tasks.recall import recall_task
 from coretally._streams.meters.tasks.share import TrackedShare
 from coretally._streams.meters.tasks.tracking import KeyContext
 from coretally._streams.meters.work import Work
@@ -91,3 +93,6 @@ class TrackedTasks(Accounting):
     def seeded_prefixes(self, reporter: str, source: str) -> tuple[bytes, ...]:
         prefix = f"{reporter}:{self.kind}:{source}:".encode()
         return prefix, DUE_PREFIX + prefix
+
+    def recall(self, entry: Recall) -> list[UsageRecord]:
+        return recall_task(self.meter, entry)

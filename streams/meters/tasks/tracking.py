@@ -77,7 +77,7 @@ class KeyContext:
 
     def bill(self, suffix: object, before: BilledTask | None, usage: TaskUsage) -> BilledTask:
         """Make a record, or a correction if the usage differs from what was billed `before`."""
-        digest = blake2b(msgspec.msgpack.encode(usage, order="deterministic"), digest_size=8).digest()
+        digest = digest_of(usage)
         if before and before.digest == digest:
             return before
         billed = BilledTask(before.revision + 1 if before else 1, digest)
@@ -111,6 +111,10 @@ class KeyContext:
             attributes={name: value for name, value in usage.attributes.items() if value}, origin=self.origin,
             quantities=with_memory(quantities, usage.memory_requested_bytes, wall),
         )  # fmt: skip
+
+
+def digest_of(usage: TaskUsage) -> bytes:
+    return blake2b(msgspec.msgpack.encode(usage, order="deterministic"), digest_size=8).digest()
 
 
 def times(held: int | None, wall: int | None) -> int | None:

@@ -17,6 +17,7 @@ from coretally._streams.meters.jobs.rules import RunRules
 from coretally._streams.meters.jobs.run import Observation, Run, job_of
 from coretally._streams.meters.mapping import Mapper
 from coretally._streams.meters.open_work import entries
+from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.state import Table
 from coretally._streams.meters.succession import former_key, superseded_by
 from coretally._streams.meters.work import Work
@@ -64,6 +65,16 @@ def drive(rules: RunRules, work: Work[Any]) -> Counts:
     duplicates, conflicts = verdicts.count(Verdict.DUPLICATE), verdicts.count(Verdict.CONFLICT)
     changes = len(verdicts) - duplicates - conflicts  # as of tasks, since one row can give several records
     return Counts(changes=changes, duplicates=duplicates, conflicts=conflicts, slices=len(work.out.records))
+
+
+def recall_attempt(rules: RunRules, entry: Recall) -> list[UsageRecord]:
+    """Make an attempt's current record again. The list of a job's attempts has none."""
+    if (job := job_of(entry.key)) == entry.key:
+        return []
+    attempt = _ATTEMPT.unpack(entry.stored)
+    billed = BilledRun(attempt.revision, (), attempt.run)
+    made = record_of(rules, entry.key, billed, entry.generation, entry.reporter, entry.source, entry.origin)
+    return [replace(made, supersedes=tuple(sorted(f"{job}{ATTEMPT}{holder}" for holder in attempt.cut_from)))]
 
 
 def _as_billed(view: Run) -> Run:

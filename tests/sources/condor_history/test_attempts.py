@@ -16,7 +16,7 @@ from coretally._streams.batch import BATCH
 from coretally._streams.intake.routing import Arrival, route
 from coretally._withdraw.subjects import narrowed, subject_of_entry, subject_of_record, subjects_in
 from tests.support.condor import Job
-from tests.support.meters import Meters
+from tests.support.meters import Meters, recalled, without_origins
 from tests.support.pilots import chunks
 from tests.support.samples import T0
 from tests.support.tasks import topic
@@ -67,6 +67,7 @@ def test_any_mix_and_order_of_ads_bills_every_second_once(seed):
                 assert due - job.early <= sum(walls(meters).values()) <= due
                 assert sum(int(record.attributes.get("attempts", 1)) for record in meters.current) == ended
             assert (meters.rejects, meters.counts.conflicts) == ([], 0)
+            assert recalled(meters, "condor-history") == without_origins(meters.current)
             of_the_version = {"revision": 0, "change": "", "origin": None, "supersedes": ()}
             outcomes.append({n: replace(r, **of_the_version) for n, r in by_attempt(meters).items()})
         assert outcomes[0] == outcomes[1]
