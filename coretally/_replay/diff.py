@@ -78,6 +78,9 @@ def common_extent(cluster: Cluster, history: History, replay: Replay) -> Extent:
         compared[key] = min(of_live, of_new)
         replay_behind += max(0, of_live - of_new)
         live_behind += max(0, of_new - of_live)
+    for loss in replay.losses if replay.in_doubt else ():
+        if loss.cut and loss.topic_id in compared:  # a restored record may name these offsets
+            compared[loss.topic_id] = max(compared[loss.topic_id], loss.cut.last.offset + 1)
     return Extent(compared, replay_behind, live_behind)
 
 

@@ -32,11 +32,11 @@ NEVER = 1 << 62
 TABLE_KEY = f"""CASE kind WHEN 'task' THEN concat_ws(':', reporter, split_part(record_id, ':', 2), source, job_id)
     ELSE split_part(record_id, '{ATTEMPT}', 1) END"""
 WITH_RAW = "LEFT JOIN raw ON origin.topic_id = raw_id LEFT JOIN lossy ON origin.topic = lossy_topic"
-TAINTED = """coalesce(
-    raw_id IS NULL OR origin.first_offset < raw_start OR (kind = 'pilot' AND epoch(start_time) < whole_from)
-    OR list_bool_or(list_transform(cuts, lambda cut: origin.first_offset <= cut[2] AND cut[1] <= origin.last_offset)),
-    false
+FROM_LOST_OFFSETS = """(
+    raw_id IS NULL OR origin.first_offset < raw_start
+    OR list_bool_or(list_transform(cuts, lambda cut: origin.first_offset <= cut[2] AND cut[1] <= origin.last_offset))
 )"""
+TAINTED = f"coalesce({FROM_LOST_OFFSETS} OR (kind = 'pilot' AND epoch(start_time) < whole_from), false)"
 
 
 def find_losses(cluster: Cluster, history: History, extents: Mapping[str, RawExtent]) -> tuple[Loss, ...]:

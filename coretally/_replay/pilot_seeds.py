@@ -6,7 +6,7 @@ from coretally._audit.scratch.database import Scratch
 from coretally._audit.scratch.records import PILOT_KEY, RANK, json_sql, record_of
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation
-from coretally._replay.losses import NEVER, TAINTED, WITH_RAW, open_pilots, pool_keys, whole_from
+from coretally._replay.losses import FROM_LOST_OFFSETS, NEVER, TAINTED, WITH_RAW, open_pilots, pool_keys, whole_from
 from coretally._schemas.control.replay import Loss
 from coretally._schemas.record import UsageRecord
 from coretally._streams.base import kind_of
@@ -30,8 +30,9 @@ class PilotSeeds:
     def follow_usage(self) -> None:
         """Go by `usage` where the table disagrees with it, because one of the two has lost its end.
 
-        A pilot is billed again from the first gap in its slices, unless the polls of that time have expired. An open
-        pilot's entry is dropped if it follows such a gap, or if `usage` has billed its time.
+        A pilot is billed again from the first gap in its slices whose polls have not expired, and that no slice from
+        lost polls follows: the replay could not give that slice again. An open pilot's entry is dropped if it follows
+        such a gap, or if `usage` has billed its time.
         """
         scratch = self._scratch
         self._put_open()
@@ -41,18 +42,19 @@ class PilotSeeds:
         scratch.run(f"""
             CREATE OR REPLACE TABLE slices AS
             SELECT {PILOT_KEY} AS key, origin.topic AS topic, epoch(start_time) AS began, epoch(end_time) AS ended,
-                list_has_any([pair.key FOR pair IN attributes], {list(MOVED_START)}) AS moved
-            FROM live WHERE change != 'retracted'
+                list_has_any([pair.key FOR pair IN attributes], {list(MOVED_START)}) AS moved,
+                CASE WHEN {FROM_LOST_OFFSETS} THEN ended END AS lost_until
+            FROM live {WITH_RAW} WHERE change != 'retracted'
                 AND place IN (SELECT arg_max(place, {RANK}) FROM live WHERE kind = 'pilot' GROUP BY record_id);
 
             INSERT INTO gaps SELECT key, min(reached) FROM (
                 SELECT *, coalesce(
                     lag(ended) OVER (PARTITION BY key ORDER BY began, ended),
                     CASE WHEN NOT moved THEN try_cast(string_split(key, ':')[-1] AS BIGINT) END
-                ) AS reached
+                ) AS reached, max(lost_until) OVER (PARTITION BY key) AS stands_until
                 FROM (FROM slices UNION ALL BY NAME SELECT *, began AS ended FROM open)
             ) JOIN polled USING (topic)
-            WHERE kept_from <= reached AND reached < began GROUP BY 1
+            WHERE greatest(kept_from, stands_until) <= reached AND reached < began GROUP BY 1
         """)
         for (key,) in scratch.run("""
             SELECT key FROM open SEMI JOIN gaps USING (key)

@@ -94,6 +94,30 @@ def test_a_replay_restores_what_raw_rows_or_the_table_still_give_and_lists_the_d
     ledger.run("reconcile", "--only", "raw")
 
 
+def test_what_only_cut_polls_had_shown_stands_or_is_restored_from_the_table(ledger, broker, deployment):
+    usage = deployment.topics.usage
+    ledger.feed("pool", *live_poll(HOUR, pilot(heard=HOUR)), *live_poll(2 * HOUR, pilot(heard=2 * HOUR)))
+    ledger.feed("tes", tes_poll(20, task("RUNNING", log(10))), tes_poll(5000, task("COMPLETE", log(10, 4000))))
+    ledger.settle()
+    lost = {message.partition() for message in deployment.messages(usage)}  # with the first slice, and the task
+    ledger.feed("pool", *live_poll(9 * HOUR, pilot(heard=9 * HOUR)), *live_poll(20 * HOUR, []))
+    ledger.settle()
+    ledger.stop()
+    with broker.stopped() as data:
+        for number in lost:
+            cut(data, usage, 0, number)
+        cut(data, deployment.topics.raw("uni", "pool"), 2)
+        cut(data, deployment.topics.raw("uni", "tes"), 1)
+    left = content(ledger.current())
+    assert left and {row["kind"] for row in left.values()} == {"pilot"}
+    ledger.run("replay")
+    assert [(row["change"], row["new"]) for row in ledger.diff("--records")] == [("created", 2 * 3990)]
+    ledger.run("replay", "promote")
+    ledger.feed("pool", *live_poll(30 * HOUR, []))
+    ledger.settle()
+    assert content(row for row in ledger.current() if row["kind"] == "pilot") == left
+
+
 def test_a_table_that_is_behind_usage_takes_nothing_back(ledger, broker, deployment):
     changelog = deployment.topics.of_generation(1, "changelog")
     ledger.feed("hpc", chunk(job(1)))
