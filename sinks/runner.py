@@ -15,6 +15,7 @@ from coretally._kafka.central import ensure_topics, open_ledger
 from coretally._kafka.cluster import Cluster, Place
 from coretally._kafka.reading import confirmed_failure_of, offsets_after, position_of, subscribe
 from coretally._kafka.stage import keep_running
+from coretally._kafka.stranded import BrokerWatch
 from coretally._kafka.usage_history import UsageHistory
 from coretally._runtime import liveness
 from coretally._runtime.errors import TransientError
@@ -38,12 +39,13 @@ def run(sink: Sink[Any], cluster: Cluster, settings: Settings, stop: threading.E
         ensure_topics(cluster, sink.topics(cluster.topics, usage.partitions))
         reader = UsageReader(cluster, sink.name, usage.id)
         connect = cluster.member if sink.shares_partitions else cluster.consumer
-        options = {"enable.partition.eof": True, **sink.consumer_options}
+        watch = BrokerWatch()
+        options = {"enable.partition.eof": True, **watch.options, **sink.consumer_options}
         consumer = connect(cluster.topics.sink_group(sink.name), options)
         session = Session(cluster, settings, stop, usage, reader, consumer, UsageHistory(cluster), is_first)
         with closing(consumer), closing(session.history), closing(sink.writer(session)) as writer:
             is_first = False
-            _Loop(session, writer, shared=sink.shares_partitions).run()
+            _Loop(session, writer, watch, shared=sink.shares_partitions).run()
 
     with sink.running(settings, cluster.topics):
         while not stop.is_set():
@@ -52,8 +54,8 @@ def run(sink: Sink[Any], cluster: Cluster, settings: Settings, stop: threading.E
 
 
 class _Loop:
-    def __init__(self, session: Session, writer: Writer, *, shared: bool) -> None:
-        self._session, self._writer, self._shared = session, writer, shared
+    def __init__(self, session: Session, writer: Writer, watch: BrokerWatch, *, shared: bool) -> None:
+        self._session, self._writer, self._watch, self._shared = session, writer, watch, shared
         self._topic, self._consumer = session.cluster.topics.usage, session.consumer
         self._bookmarks = session.history.bookmarks
         self._written: dict[int, int] = {}  # the offset after the last message, in each partition that is ours
@@ -76,6 +78,7 @@ class _Loop:
             self._assign(range(self._session.usage.partitions))
         while not stop.is_set():
             liveness.beat()
+            self._watch.require_a_broker()
             batch, ends, failure = self._fetch()
             if batch or failure or time.monotonic() > self._look_at:
                 self._require_same_topic()  # a topic that was made again is no loss of usage

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Self
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster, Place
 from coretally._kafka.reading import READ_TO_AN_END, bookmark_of, failure_of, is_out_of_range, position_of
@@ -70,7 +70,11 @@ class Prober:
         settled = self._cluster.ends_of(offsets, settled=True)
         before = {place: offset for place, offset in offsets.items() if offset < settled[place]}
         after = {place: offset for place, offset in offsets.items() if place not in before}
-        return self._fetch("read_committed", before) | self._fetch("read_uncommitted", after)
+        try:
+            return self._fetch("read_committed", before) | self._fetch("read_uncommitted", after)
+        except (KafkaException, TransientError):
+            self.close()  # Kafka has just answered, so these consumers may be stranded
+            raise
 
     def _fetch(self, isolation: str, offsets: Mapping[Place, int]) -> dict[Place, Message]:
         if not (waiting := dict(offsets)):

@@ -38,6 +38,7 @@ Place = tuple[str, int]  # a topic and a partition
 _CONNECT_SECONDS = 10
 _TRIAL_SECONDS = 2
 _ANSWER_SECONDS = REQUEST_SECONDS + 10
+_UNANSWERED = (KafkaError._TIMED_OUT, KafkaError._WAIT_COORD)
 
 
 class TopicInfo(NamedTuple):
@@ -247,7 +248,13 @@ class Cluster(Connection):
             self._onlookers[group, stable] = _immortal(self.consumer(group, {"isolation.level": level}))
         onlooker = self._onlookers[group, stable]
         onlooker.poll(0)
-        found = onlooker.committed([TopicPartition(*place) for place in places], REQUEST_SECONDS) if places else []
+        try:
+            found = onlooker.committed([TopicPartition(*place) for place in places], REQUEST_SECONDS) if places else []
+        except KafkaException as error:
+            if error.args[0].code() in _UNANSWERED:
+                self.topic_names()  # raises in an outage. Otherwise the consumer may be stranded
+                self._onlookers.pop((group, stable), None)  # it stays open, because another thread may be using it
+            raise
         if errors := [at.error for at in found if at.error]:
             raise KafkaException(errors[0])
         return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}

@@ -1,10 +1,11 @@
 """Keep up with some topics through one consumer, by asking now and then for what is new."""
 
+import contextlib
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster, Place
 from coretally._kafka.reading import READ_TO_AN_END, failure_of, position_of, read_places
@@ -29,8 +30,18 @@ class Tail:
         return self._cluster.consumer(self._cluster.topics.reader_group, options)
 
     def close(self) -> None:
-        if "_consumer" in vars(self):
-            self._consumer.close()
+        self._known.clear()
+        if (consumer := vars(self).pop("_consumer", None)) is not None:
+            consumer.close()
+
+    @contextlib.contextmanager
+    def _renewed_after_failure(self) -> Iterator[None]:
+        """Have the next call make a new consumer, because one that is stranded would fail for ever."""
+        try:
+            yield
+        except (KafkaException, TransientError):
+            self.close()
+            raise
 
     def read(self, topics: Iterable[str]) -> Iterator[list[Message]]:
         """What has been committed since the last call. `positions` includes each batch as it is given."""
@@ -45,16 +56,21 @@ class Tail:
                 reached = 0
             earliest = 0 if self._back is None else end - self._back
             starts[topic, number] = max(reached, earliest)
-        self._fetch_metadata(found)
-        for messages in read_places(self._cluster, self._consumer, starts, ends):
-            self.positions |= {
-                (found[m.topic() or ""].id, m.partition() or 0): position_of(m)[2] + 1 for m in _lasts(messages)
-            }
-            yield messages
+        with self._renewed_after_failure():
+            self._fetch_metadata(found)
+            for messages in read_places(self._cluster, self._consumer, starts, ends):
+                self.positions |= {
+                    (found[m.topic() or ""].id, m.partition() or 0): position_of(m)[2] + 1 for m in _lasts(messages)
+                }
+                yield messages
         self.positions |= {(found[topic].id, number): end for (topic, number), end in ends.items()}
 
     def next_times(self, starts: Mapping[Place, int]) -> dict[Place, float | None]:
         """When the first committed message from each offset was written. None if there is none."""
+        with self._renewed_after_failure():
+            return self._next_times(starts)
+
+    def _next_times(self, starts: Mapping[Place, int]) -> dict[Place, float | None]:
         found: dict[Place, float | None] = {}
         self._fetch_metadata(topic for topic, _ in starts)
         self._consumer.assign([TopicPartition(*place, offset) for place, offset in starts.items()])

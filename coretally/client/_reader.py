@@ -19,6 +19,7 @@ from coretally._kafka.reading import (
     position_of,
     subscribe,
 )
+from coretally._kafka.stranded import BrokerWatch
 from coretally._runtime.errors import DamagedError, DeniedError, SetupError, TransientError
 from coretally._schemas.control.bookmarks import Bookmark
 from coretally.client._commits import CommitMarks
@@ -70,8 +71,8 @@ class Reader(Generic[T]):
         self._committed: dict[int, int] = {}
         self.fetched: deque[Fetched[T]] = deque()
         self.positions: dict[int, int] = {}  # after what the caller has been given
-        options = {"enable.partition.eof": not follow, "error_cb": self._note_error}
-        self._consumer = cluster.consumer(group or cluster.topics.reader_group, options)
+        self._group = group
+        self._consumer, self._watch = self._connect()
         try:
             if group:
                 subscribe(self._consumer, self.topic, self._on_assign, self._on_revoke)
@@ -85,6 +86,24 @@ class Reader(Generic[T]):
     def is_finished(self) -> bool:
         return not (self._follow or self.fetched or self._unchecked) and self._unfinished == set()
 
+    def _connect(self) -> tuple[Consumer, BrokerWatch]:
+        watch = BrokerWatch()
+        options = {"enable.partition.eof": not self._follow, "error_cb": self._note_error}
+        if self._follow:  # any other gives up when it makes no progress
+            options |= watch.options
+        return self._cluster.consumer(self._group or self._cluster.topics.reader_group, options), watch
+
+    def _replace_consumer(self) -> None:
+        """Go on with a new consumer. For a member of a group that is a rebalance."""
+        old = self._consumer
+        self._consumer, self._watch = self._connect()
+        if self._group:
+            self._on_revoke(self._consumer, [])
+            subscribe(self._consumer, self.topic, self._on_assign, self._on_revoke)
+        else:
+            self._read_again()
+        old.close()
+
     def _note_error(self, error: KafkaError) -> None:
         self._refused |= self._cluster.is_refused_login(error)
 
@@ -97,6 +116,8 @@ class Reader(Generic[T]):
         """Read messages into `fetched`. A rebalance empties that, and happens only in a call that reads none."""
         if self._failure:
             raise self._failure
+        if self._watch.is_stranded:
+            self._replace_consumer()
         began = time.monotonic()
         try:
             self._poll(wait_seconds)
@@ -185,7 +206,7 @@ class Reader(Generic[T]):
         return whole
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        if self._closing:
+        if self._closing or consumer is not self._consumer:
             return
         committed = consumer.committed(partitions, REQUEST_SECONDS) if partitions else []
         if failed := [at.error for at in committed if at.error]:
@@ -204,6 +225,8 @@ class Reader(Generic[T]):
         self._assign({at.partition: at.offset if at.offset >= 0 else None for at in committed})
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if consumer is not self._consumer:
+            return
         if not self._follow:
             consumer.resume(partitions)
         self._dropped |= self.positions != self._committed

@@ -11,6 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message,
 from coretally._kafka.bookmarks import Bookmarks
 from coretally._kafka.cluster import REQUEST_SECONDS, Cluster
 from coretally._kafka.reading import bookmark_of, failure_of, is_out_of_range, position_of, subscribe
+from coretally._kafka.stranded import BrokerWatch
 from coretally._runtime import liveness, troubles
 from coretally._runtime.errors import DamagedError, TransientError
 from coretally._schemas.control.bookmarks import Bookmark
@@ -93,7 +94,8 @@ class Inbox:
             "max.partition.fetch.bytes": 256 << 10,  # compressed chunks are small for the work that they hold
             "partition.assignment.strategy": "roundrobin",  # the default gives every topic's partition 0 to one member
         }
-        self.consumer = cluster.member(group, options)
+        self._watch = BrokerWatch()
+        self.consumer = cluster.member(group, options | self._watch.options)
         self.sites: dict[str, deque[SourceQueue]] = {}  # whoever has waited longest for a turn comes first
         self._sources: dict[str, SourceQueue] = {}
         self._bookmarks = Bookmarks(cluster)
@@ -118,6 +120,7 @@ class Inbox:
 
     def fetch(self, wait_seconds: float) -> None:
         """Poll Kafka once, queue the messages, and pause or resume each topic."""
+        self._watch.require_a_broker()
         messages = self.consumer.consume(5000, wait_seconds)
         passed_over = self._unverified({message.topic() or "" for message in messages})
         for message in messages:
