@@ -2,17 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Set
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from coretally._runtime.errors import BadDataError
 from coretally._schemas.control.accounts import Counts
+from coretally._schemas.control.rules import Rules
 from coretally._schemas.raw.chunk import Body
 from coretally._schemas.raw.rows import Rows
-from coretally._schemas.record import UsageRecord
+from coretally._schemas.record import Origin, UsageRecord
 from coretally._streams.batch import Batch
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.state import Table
 from coretally._streams.meters.work import Work
+
+
+class Recall(NamedTuple):
+    """An entry of the table whose records are to be made again, and what they say that the entry does not."""
+
+    key: str
+    stored: bytes
+    generation: int
+    reporter: str
+    source: str
+    rules: Rules
+    origin: Origin
 
 
 class Accounting(ABC):

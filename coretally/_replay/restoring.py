@@ -23,8 +23,8 @@ from coretally._replay.losses import TABLE_KEY
 from coretally._schemas.avro import encode
 from coretally._schemas.control.replay import Replay
 from coretally._schemas.record import Origin, UsageRecord
+from coretally._streams.base import Recall
 from coretally._streams.meters.mapping import LimitedMapper
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.tasks.driver import DUE_PREFIX
 from coretally._streams.registry import ACCOUNTING
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from coretally._schemas.control.rules import Rules
 from coretally._schemas.record import Origin
-from coretally._streams.meters.recall import Recall
+from coretally._streams.base import Recall
 from coretally._streams.registry import ACCOUNTING
 from coretally.plugins.testing import _meters
 from tests.support.chunks import TOPIC

@@ -11,14 +11,13 @@ from coretally._runtime.errors import BadDataError
 from coretally._schemas.control.accounts import TEXT_LIMIT_CHARS, Counts
 from coretally._schemas.raw.rows import OpenRows, Rows, Unreadable
 from coretally._schemas.record import UsageRecord
-from coretally._streams.base import Accounting
+from coretally._streams.base import Accounting, Recall
 from coretally._streams.batch import Batch
 from coretally._streams.meters.amounts import check_amounts, check_size, check_times
 from coretally._streams.meters.jobs.driver import drive, recall_run
 from coretally._streams.meters.jobs.rules import RunRules
 from coretally._streams.meters.jobs.run import Observation, Run
 from coretally._streams.meters.open_work.listing import SERIES_CHARS, Listing, OpenRun
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.work import Work
 
 _BAD_ROW = (BadDataError, ValueError, TypeError, LookupError, ArithmeticError, msgspec.MsgspecError)

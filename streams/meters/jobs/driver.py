@@ -8,13 +8,13 @@ from coretally._schemas.control.accounts import Counts
 from coretally._schemas.control.trees import KeptTree
 from coretally._schemas.envelope import Envelope
 from coretally._schemas.record import UsageRecord
+from coretally._streams.base import Recall
 from coretally._streams.meters.capacity.days import keep_days
 from coretally._streams.meters.jobs import running
 from coretally._streams.meters.jobs.billing import BILLED_LABEL, BilledRun, Verdict, observe, record_of
 from coretally._streams.meters.jobs.conflicts import describe
 from coretally._streams.meters.jobs.rules import RunRules
 from coretally._streams.meters.jobs.trees import changes_in
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.succession import former_key, superseded_by
 from coretally._streams.meters.work import Work
 

@@ -14,9 +14,8 @@ from coretally._schemas.open_work.messages import Accrual
 from coretally._schemas.raw.rows import NamedRows, Unreadable
 from coretally._schemas.record import UsageRecord
 from coretally._schemas.times import SECOND
-from coretally._streams.base import Accounting
+from coretally._streams.base import Accounting, Recall
 from coretally._streams.batch import Batch
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.state import Table
 from coretally._streams.meters.tasks.driver import DUE_PREFIX, drive
 from coretally._streams.meters.tasks.recall import recall_task

@@ -2,7 +2,7 @@
 
 from coretally._runtime.errors import BadDataError
 from coretally._schemas.record import UsageRecord
-from coretally._streams.meters.recall import Recall
+from coretally._streams.base import Recall
 from coretally._streams.meters.tasks.driver import KeyMeter
 from coretally._streams.meters.tasks.tracking import BilledTask, KeyContext, TaskUsage, digest_of
 

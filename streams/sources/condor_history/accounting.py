@@ -7,10 +7,10 @@ from msgspec.structs import astuple, replace
 from coretally._schemas.control.accounts import Counts
 from coretally._schemas.quantities import GPU_TYPES, MEMORY, NODE
 from coretally._schemas.record import ATTEMPT, UsageRecord
+from coretally._streams.base import Recall
 from coretally._streams.meters.jobs.accounting import BatchSystem
 from coretally._streams.meters.jobs.rules import plain_snapshot
 from coretally._streams.meters.jobs.run import Run
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.work import Work
 from coretally._streams.sources.condor_history import ads, meter
 from coretally._streams.sources.condor_history.ads import BASES, BASIS, GLOBAL_ID, GPU_TYPE, NUMBER, SLOTS

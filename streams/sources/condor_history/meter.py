@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from coretally._schemas.control.accounts import UNRULED, Counts
 from coretally._schemas.envelope import Envelope
 from coretally._schemas.record import ATTEMPT, UsageRecord
+from coretally._streams.base import Recall
 from coretally._streams.meters.jobs import running
 from coretally._streams.meters.jobs.billing import BilledRun, Verdict, observe, record_of
 from coretally._streams.meters.jobs.conflicts import describe
@@ -17,7 +18,6 @@ from coretally._streams.meters.jobs.rules import RunRules
 from coretally._streams.meters.jobs.run import Observation, Run, job_of
 from coretally._streams.meters.mapping import Mapper
 from coretally._streams.meters.open_work import entries
-from coretally._streams.meters.recall import Recall
 from coretally._streams.meters.state import Table
 from coretally._streams.meters.succession import former_key, superseded_by
 from coretally._streams.meters.work import Work
