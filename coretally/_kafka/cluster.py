@@ -290,6 +290,7 @@ def damage_in(topic: str, partition: int, error: KafkaError) -> DamagedError:
     """Return the error for a partition whose log cannot be read."""
     return DamagedError(
         f"{topic} partition {partition} is damaged on the broker's disk ({error.str()}), so nothing after that place "
-        "can be read. Have the broker copy the partition again from a sound replica, or restore a backup",
+        "can be read. Have the broker copy the partition again from a sound replica, or restore a backup. If "
+        "only its end is torn, the broker drops that when it starts without `.kafka_cleanshutdown` in its data folder",
         topic,
     )

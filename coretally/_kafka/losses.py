@@ -27,6 +27,7 @@ from coretally._runtime.errors import DamagedError, DeniedError
 from coretally._schemas.control.bookmarks import POSITION, POSITION_KEY, Bookmark, Position
 from coretally._schemas.control.replay import Phase
 
+_CREATE = "Create it again by starting a stage, or with `coretally stage add` if stages have their own logins"
 _ACCEPT = "then run `coretally losses --accept REASON`"
 
 
@@ -58,6 +59,8 @@ class LossFinder:
         """List every loss, including those that have been accepted."""
         parts: list[Callable[[], Iterator[Loss]]] = []
         if self._central and (history := history_of(self._cluster)):
+            if self._cluster.describe(usage := self._cluster.topics.usage) is None:
+                return [Loss(usage, f"{usage} has been deleted. {_CREATE}. Then {REPLAY_MENDS}")]
             if blocked := list(self._of_transactions(history.live)):  # the other parts would wait for them
                 return blocked
             parts += [partial(self._of_raw_topics, history), partial(self._of_replays, history)]

@@ -148,6 +148,7 @@ def test_a_replay_begins_again_if_usage_loses_what_its_seeds_take_for_billed(led
     ledger.expire("tes", 1)
     assert "may stay missing" not in ledger.run("replay").err
     deployment.delete_topic(deployment.topics.usage)
+    assert ["usage has been deleted. Create it again" in text for text in open_losses(ledger)] == [True]
     open_ledger(deployment.cluster)  # as any stage that starts
     for command in ("diff", "promote"):
         assert f"the end of {deployment.topics.usage} since the replay" in ledger.run("replay", command, status=2).err
