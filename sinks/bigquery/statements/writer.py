@@ -110,6 +110,8 @@ class StatementWriter:
             self._table.prepare()  # which also finishes a rebuild that was killed as it switched over
         if self._compare().missing:
             self._deliver(end)
+            if not table:  # there is one now, so to find none again is a change
+                self._compared = None
         self._compare_at, self._cause = time.monotonic() + _COMPARE_SECONDS, None
         troubles.clear(_PART)
 

@@ -51,17 +51,26 @@ def test_every_field_has_a_column_and_a_price_is_cut_only_past_eighteen_places()
     assert rows.value_of(line, "price") == Decimal("123456789012.000000000000000002")
 
 
-def test_lines_arrive_whole_and_exact_and_a_deleted_table_is_filled_again(target):
+def test_lines_arrive_whole_and_exact_and_a_deleted_table_is_filled_again(target, monkeypatch):
     cluster, table = target.deployment.cluster, f"{target.name}.statement_lines"
     grant = {"type": "credit", "payer": None, "path": (), "quantity": None, "price": None, "reason": "it's `é`\n"}
     lines = statement("2026-10", "-12345678901234567890.123456", "0E-2", **grant, lacking=("a", "b"))
     lines += statement("2026-11", "1E+3", price=Decimal("1.2345678901E-8"))
     publish_lines(cluster, statement("2026-09", "99.00"), killed=True)
     publish_lines(cluster, lines)
+    is_deleted, tend = threading.Event(), writer.StatementWriter.tend
+
+    def tend_once_until_deleted(self):
+        tend(self)
+        if self._table.find():  # so that no look sees the table that it has made
+            is_deleted.wait(60)
+
+    monkeypatch.setattr(writer.StatementWriter, "tend", tend_once_until_deleted)
     with target.sink():
         wait_until_it_has(target, lines)
         assert target.clients.rest.get_table(table).labels == {"coretally_format": "1"}
         target.clients.rest.delete_table(table)
+        is_deleted.set()
         wait_until_it_has(target, lines)
         expiring = target.clients.rest.get_table(table)
         expiring.expires = datetime.now(UTC) + timedelta(days=60)
