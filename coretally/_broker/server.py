@@ -30,6 +30,7 @@ from coretally._runtime.processes import end, spawn
 HOST = "127.0.0.1"
 USERS_LOCK, TEMPORARY_LOCK = "users", "temporary"  # see sharing.py
 _START_SECONDS = 120
+_MOST_STARTS = 3  # another program can take a port between its choice and Kafka's binding it
 _JVM_OPTIONS = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 # Java checks the archive, and does without one that is damaged or does not fit.
 _ARCHIVE_OPTIONS = ("-XX:+VerifySharedSpaces", "-Xlog:disable")
@@ -153,8 +154,7 @@ class LocalBroker:
             (self._folder / "address").unlink(missing_ok=True)
             for name in (USERS_LOCK, TEMPORARY_LOCK):  # so that they have the broker's owner, whoever runs a command
                 open_lock(self._folder / name).close()
-            self.port = self._choose_port()
-            self.start()
+            self._start_on_free_ports()
             write_atomically(self._folder / "port", str(self.port))
             write_atomically(self._folder / "address", self.address)
         except BaseException as error:
@@ -185,10 +185,24 @@ class LocalBroker:
 
         Raises DiskFullError instead, if that is the cause.
         """
-        logs = [_text_from(self._folder / "kafka.log", self._logged_before), _text_from(self._folder / "output.log", 0)]
+        logs = self._logs()
         require_space(self._folder, "".join(logs))
         tail = "".join(text[-1500:] for text in logs)
         return CoretallyError(f"{what}. The end of its logs in {self._folder}:\n{tail}")
+
+    def _logs(self) -> list[str]:
+        return [_text_from(self._folder / "kafka.log", self._logged_before), _text_from(self._folder / "output.log", 0)]
+
+    def _start_on_free_ports(self) -> None:
+        for attempt in range(1, _MOST_STARTS + 1):
+            self.port = self._choose_port()
+            try:
+                self.start()
+                return
+            except CoretallyError:
+                has_exited = self.process and self.process.poll() is not None
+                if attempt == _MOST_STARTS or not (has_exited and "java.net.BindException" in "".join(self._logs())):
+                    raise
 
     def _start(self) -> None:
         log = self._folder / "kafka.log"
@@ -224,12 +238,20 @@ class LocalBroker:
             return wanted
         with contextlib.suppress(OSError, ValueError):
             wanted = int((self._folder / "port").read_text())
-        return free_port(wanted) or free_port() or 0
+        return self._own_port(wanted)
+
+    def _own_port(self, preferred: int = 0, taken: int = 0) -> int:
+        """Return a free port that no other listener of this broker is about to take."""
+        others = {taken, *(port for _, port in listeners_of(self._settings).values())}
+        port = free_port(preferred) or free_port()
+        while port in others:
+            port = free_port()
+        return port or 0
 
     def _write_properties(self, data: str = "data") -> Path:
         if "," in str(self._folder):
             raise SetupError(f"Kafka cannot keep its data in {self._folder}, because the path has a comma")
-        controller = f"{HOST}:{free_port()}"
+        controller = f"{HOST}:{self._own_port(taken=self.port)}"
         values = PROPERTIES | {
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
             "controller.quorum.voters": f"1@{controller}",
