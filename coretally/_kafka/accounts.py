@@ -87,13 +87,16 @@ class Accounts:
         self._cluster = cluster
         self._trackers: dict[int, ProgressTracker] = {}
 
+    def reached(self, generation: Generation) -> dict[str, TopicProgress]:
+        """Return a generation's progress, by the id of each raw topic."""
+        return self._trackers.setdefault(generation.number, ProgressTracker(self._cluster, generation)).reached()
+
     def read(self, *, with_deleted: bool = False) -> list[SourceAccount]:
         """Return an account for each raw topic, and if asked for each deleted one that had been metered."""
         cluster, reached = self._cluster, {}
         lost: tuple[Loss, ...] = ()
         if history := history_of(cluster):
-            live, lost = history.live, history.live_replay.losses if history.live_replay else ()
-            reached = self._trackers.setdefault(live.number, ProgressTracker(cluster, live)).reached()
+            reached, lost = self.reached(history.live), history.live_replay.losses if history.live_replay else ()
         extents = raw_extents(cluster)
         covered: dict[str, tuple[Span, ...]] = {loss.topic: () for loss in lost}
         for each in reached.values():  # a topic that was made again keeps the coverage of the old one

@@ -1,4 +1,4 @@
-"""Raw messages that Kafka has lost from the end of a topic, and which of those losses an operator has accepted."""
+"""Raw messages that Kafka has lost, the doubts that they leave, and which of those losses an operator has accepted."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -10,9 +10,11 @@ from coretally._kafka.accounts import TopicProgress
 from coretally._kafka.bookmarks import Prober, first_lost_offset
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import History
+from coretally._kafka.raw import RawExtent, raw_extents
 from coretally._kafka.reading import Latest
 from coretally._kafka.writing import AckedWriter
 from coretally._schemas.control.accounts import Cut
+from coretally._schemas.control.replay import Phase
 
 _ACCEPTED = b"accepted/"
 
@@ -28,6 +30,17 @@ class RawCut(NamedTuple):
         return _ACCEPTED + f"{self.topic_id}/{self.cut.last.offset}/{self.cut.last.written}".encode()
 
 
+class Doubt(NamedTuple):
+    """A raw topic whose records may have been short since a generation was replayed."""
+
+    topic: str
+    generation: int
+
+    @property
+    def key(self) -> bytes:
+        return _ACCEPTED + f"g{self.generation}/{self.topic}".encode()
+
+
 class Acceptance(msgspec.Struct, frozen=True):
     """An operator's word that a loss has been dealt with. It is kept on `generations`."""
 
@@ -38,13 +51,7 @@ class Acceptance(msgspec.Struct, frozen=True):
 
 def raw_cuts(cluster: Cluster, prober: Prober, history: History, reached: Mapping[str, TopicProgress]) -> list[RawCut]:
     """List the cuts that any replay or these meters have noted, and those that the meters have yet to meet."""
-    cuts = [
-        RawCut(loss.topic, loss.topic_id, loss.cut)
-        for replay in history.replays.values()
-        for loss in replay.losses
-        if loss.cut
-    ]
-    cuts += [RawCut(found.topic, key, cut) for key, found in reached.items() for cut in found.furthest.cuts]
+    cuts = _noted_cuts(history, reached)
     present = cluster.describe_all({found.topic for found in reached.values()})
     lasts = {
         (info.id, topic): last
@@ -59,6 +66,42 @@ def raw_cuts(cluster: Cluster, prober: Prober, history: History, reached: Mappin
     return sorted(firsts.values(), key=lambda found: (found.topic, found.cut.last.written))
 
 
+def _noted_cuts(history: History, reached: Mapping[str, TopicProgress]) -> list[RawCut]:
+    losses = (loss for replay in history.replays.values() for loss in replay.losses)
+    cuts = [RawCut(loss.topic, loss.topic_id, loss.cut) for loss in losses if loss.cut]
+    return cuts + [RawCut(found.topic, key, cut) for key, found in reached.items() for cut in found.furthest.cuts]
+
+
+def doubts_in(history: History) -> list[Doubt]:
+    """List the raw topics whose records a promoted replay may have left short. No later replay can tell."""
+    return [
+        Doubt(topic, replay.number)
+        for replay in history.replays.values()
+        if replay.in_doubt and replay.phase is Phase.PROMOTED
+        for topic in sorted({loss.topic for loss in replay.losses})
+    ]
+
+
+def unmetered_in(reached: Mapping[str, TopicProgress], extents: Mapping[str, RawExtent]) -> list[tuple[str, int, int]]:
+    """List the raw offsets that the meters never got, each as its topic, the first and the last."""
+    return [
+        (extents[key].topic, first, last)
+        for key in reached.keys() & extents.keys()
+        for first, last in reached[key].gaps
+        if first or last >= extents[key].start  # otherwise the generation began after they had expired
+    ]
+
+
+def topics_with_open_losses(cluster: Cluster, history: History, reached: Mapping[str, TopicProgress]) -> list[str]:
+    """List the raw topics with a loss that the meters or a replay have noted. It reads no raw message."""
+    noted: list[RawCut | Doubt] = [*_noted_cuts(history, reached), *doubts_in(history)]
+    accepted = Acceptances(cluster).read() if noted else {}
+    topics = {each.topic for each in noted if each.key not in accepted}
+    if any(found.gaps for found in reached.values()):
+        topics |= {topic for topic, _, _ in unmetered_in(reached, raw_extents(cluster))}
+    return sorted(topics)
+
+
 class Acceptances:
     """Follows the accepted losses."""
 
@@ -68,11 +111,6 @@ class Acceptances:
     def read(self) -> dict[bytes, Acceptance]:
         stored = self._latest.read(self._cluster)
         return {key: msgspec.json.decode(value, type=Acceptance) for key, value in stored.items()}
-
-
-def key_of_doubt(generation: int, topic: str) -> bytes:
-    """Return what identifies the doubt that a replay has left about a raw topic's records."""
-    return _ACCEPTED + f"g{generation}/{topic}".encode()
 
 
 def accept(cluster: Cluster, key: bytes, reason: str) -> None:

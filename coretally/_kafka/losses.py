@@ -14,7 +14,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from coretally._kafka import cuts
-from coretally._kafka.accounts import ProgressTracker, TopicProgress
+from coretally._kafka.accounts import Accounts, TopicProgress
 from coretally._kafka.bookmarks import Prober
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, History, history_of
@@ -25,7 +25,6 @@ from coretally._kafka.receipts import Receipt, lost_imports
 from coretally._runtime.console import TIME
 from coretally._runtime.errors import DamagedError, DeniedError
 from coretally._schemas.control.bookmarks import POSITION, POSITION_KEY, Bookmark, Position
-from coretally._schemas.control.replay import Phase
 
 _CREATE = "Create it again by starting a stage, or with `coretally stage add` if stages have their own logins"
 _ACCEPT = "then run `coretally losses --accept REASON`"
@@ -46,7 +45,7 @@ class LossFinder:
     def __init__(self, cluster: Cluster, state_dir: Path, *, central: bool) -> None:
         self._cluster, self._state_dir, self._central = cluster, state_dir, central
         self._prober, self._acceptances = Prober(cluster), cuts.Acceptances(cluster)
-        self._trackers: dict[int, ProgressTracker] = {}
+        self._reached = Accounts(cluster).reached
         self.close = self._prober.close
 
     def __enter__(self) -> Self:
@@ -75,9 +74,6 @@ class LossFinder:
                 found[str(error)] = Loss(error.topic, str(error))
         return list(found.values())
 
-    def _reached(self, generation: Generation) -> dict[str, TopicProgress]:
-        return self._trackers.setdefault(generation.number, ProgressTracker(self._cluster, generation)).reached()
-
     def _of_imports(self) -> Iterator[Loss]:
         for path, receipt in lost_imports(self._cluster, self._prober, self._state_dir).items():
             site, _ = self._cluster.topics.site_and_source(receipt.topic)
@@ -103,22 +99,14 @@ class LossFinder:
             site, _ = cluster.topics.site_and_source(found.topic)
             accept = partial(cuts.accept, cluster, found.key)
             yield Loss(found.topic, _describe_cut(found), site, accept, accepted.get(found.key))
-        for key in reached.keys() & extents.keys():
-            for first, last in reached[key].gaps:
-                if first or last >= extents[key].start:  # otherwise the generation began after they had expired
-                    yield self._unmetered(extents[key].topic, first, last)
+        yield from (self._unmetered(*span) for span in cuts.unmetered_in(reached, extents))
 
     def _of_replays(self, history: History) -> Iterator[Loss]:
-        """List the sources that a promoted replay may have left short. No later replay can tell, or mend them."""
         topics = self._cluster.topics
-        for replay in history.replays.values():
-            if replay.in_doubt and replay.phase is Phase.PROMOTED:
-                accepted = self._acceptances.read()
-                for topic in sorted({loss.topic for loss in replay.losses}):
-                    key = cuts.key_of_doubt(replay.number, topic)
-                    accept, site = partial(cuts.accept, self._cluster, key), topics.site_and_source(topic)[0]
-                    text = _describe_doubt(topics.source_name(topic), replay.number)
-                    yield Loss(topic, text, site, accept, accepted.get(key))
+        for doubt in cuts.doubts_in(history):
+            accept, site = partial(cuts.accept, self._cluster, doubt.key), topics.site_and_source(doubt.topic)[0]
+            text = _describe_doubt(topics.source_name(doubt.topic), doubt.generation)
+            yield Loss(doubt.topic, text, site, accept, self._acceptances.read().get(doubt.key))
 
     def _unmetered(self, topic: str, first: int, last: int) -> Loss:
         text = (

@@ -9,7 +9,14 @@ from typing import Literal
 
 from coretally._config.reports import Allocation, ReportSettings
 from coretally._reports.allocation_credits import NetUse, grants_to, net_uses
-from coretally._reports.coverage import describe, describe_unseen, sources_of_allocations, uncovered_in, unseen_in
+from coretally._reports.coverage import (
+    describe,
+    describe_losses,
+    describe_unseen,
+    sources_of_allocations,
+    uncovered_in,
+    unseen_in,
+)
 from coretally._reports.days import DAY, FOREVER, day_of, start_of
 from coretally._reports.sql import Statement
 from coretally._reports.totals import ReportTables
@@ -40,7 +47,7 @@ class Balance:
     uncounted_hours: float  # missing from `used`, for lack of a rate, a benchmark or a figure for a quantity
     impossible_records: int  # in `used`, although their times or size cannot be true
     pace_days: float | None = None  # the covered days behind `per_day`. If 0, it counts all days instead
-    uncovered: str | None = None  # what its sources have not covered of its period, so that `used` may be short
+    uncovered: str | None = None  # its sources' gaps in its period, and their open losses: `used` may be short
     accrued: float = 0.0  # by work that is still open
     available: float = 0.0  # `remaining` less that
     unseen: str | None = None  # why `accrued` may be short
@@ -186,7 +193,8 @@ def balances(
         covered = intersection(*(source.spans for source in adding or possible)) if possible else []
         since, until = allocation.since, allocation.until
         start, end = start_of(since, zone) if since else 0, start_of(until, zone) if until else FOREVER
-        uncovered = describe(uncovered_in(possible, (start, end), now), zone, viewer)
+        gaps = describe(uncovered_in(possible, (start, end), now), zone, viewer)
+        uncovered = "; ".join(filter(None, (gaps, describe_losses(possible, note, viewer))))
         unseen = describe_unseen(unseen_in(possible, note, end, now), zone, viewer)
         if tables.accrued and tables.accrued.unknown and not note.unknown:
             unseen = f"running work is not known: {tables.accrued.unknown}"

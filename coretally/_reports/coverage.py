@@ -60,12 +60,15 @@ def period_coverage(
     tables: ReportTables, query: Query, note: CoverageNote, settings: Settings, now: float
 ) -> PeriodCoverage:
     """Check a query's period against the sources that could add to its totals."""
-    uncovered = uncovered_in(sources_of_query(tables, query, note), (query.start, query.end), now)
+    sources = sources_of_query(tables, query, note)
+    uncovered = uncovered_in(sources, (query.start, query.end), now)
     warnings = list(store_warnings(note, settings, now))
     if note.unknown and {*query.by, *query.tested} & set(COLUMNS):
         warnings.append("projects may be misplaced, because the schedulers' account trees are noted with the coverage")
     if uncovered:
         warnings.append(f"these totals may be short, because {describe(uncovered, query.zone, query.viewer)}")
+    if lost := describe_losses(sources, note, query.viewer):
+        warnings.append(f"these totals may be short, because {lost}")
     as_of = _moment(note.as_of) if note.as_of else None
     return PeriodCoverage(not warnings, _seen_by(query.viewer, uncovered), as_of, warnings)
 
@@ -111,6 +114,15 @@ def describe(uncovered: Sequence[Uncovered], zone: tzinfo, viewer: Viewer = CENT
     if len(own) < len(uncovered):
         parts.append("another site that reports some of this usage has not covered the period")
     return "; ".join(parts)
+
+
+def describe_losses(sources: Sequence[SourceCoverage], note: CoverageNote, viewer: Viewer = CENTRE) -> str:
+    """Name the first few of the sources that have an open loss. A loss does not say which period it touches."""
+    lossy = [source for source in sources if (source.site, source.source) in note.open_losses]
+    names = [source.name for source in lossy if viewer.knows_source(source.site, source.source)][:_SOURCES_NAMED]
+    if more := len(lossy) - len(names):
+        names.append("another source" if more == 1 else f"{more:,} other sources")
+    return f"Kafka has lost data of {', '.join(names)}; `coretally losses` at the centre says which" if lossy else ""
 
 
 def unseen_in(sources: Sequence[SourceCoverage], note: CoverageNote, end: int, now: float) -> list[SeenUntil]:

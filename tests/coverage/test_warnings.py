@@ -84,6 +84,19 @@ def test_a_site_is_warned_of_a_source_that_reports_for_it_but_is_not_told_which(
     ]
 
 
+def test_an_open_loss_is_shown_with_the_figures_that_its_source_could_add_to(cli, settings):
+    sources = [SourceCoverage(each.site, each.source, [(0, 1 << 40)]) for each in (POOL, HPC)]
+    note = CoverageNote(sources=sources, as_of=time.time(), open_losses=[("grid", "pool")])
+    write_note(settings.store_path, note)
+    assert "may be short, because Kafka has lost data of grid/pool;" in cli("report", *JANUARY).err
+    assert cli("report", *JANUARY, "--where", "site=uni").err == ""
+    checked = cli("allocations", "--check")
+    assert checked.status == 3 and "Stars: it may have used more, because Kafka has lost data of grid/" in checked.out
+    with store_tables(settings.store_path) as tables:
+        found = period_coverage(tables, Query(viewer=Viewer.of_site("river")), note, settings, time.time())
+    assert not found.whole and ["lost data of another source;" in text for text in found.warnings] == [True]
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

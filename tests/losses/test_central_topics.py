@@ -65,8 +65,10 @@ def test_observations_that_were_lost_before_the_meters_read_them_are_missed_and_
     assert ledger.verdict()[1].startswith(missed)
     ledger.import_and_meter(1)
     assert ledger.verdict()[1].startswith(missed)
+    ledger.wait(lambda: ledger.report_warns_of_a_loss("hpc"), "the report's warning")
     ledger.replay_and_promote()
     assert ledger.billed() == list(range(1, 151))
+    ledger.wait(lambda: not ledger.report_warns_of_a_loss("hpc"), "the end of the warning")
     ledger.run("losses")
 
 

@@ -29,6 +29,7 @@ def test_what_is_imported_after_a_cut_is_billed_and_nothing_is_retracted(ledger,
     status, text = ledger.verdict()
     assert status == 2 and lost.removeprefix("CRITICAL: ") in text
     assert [name in text for name in ("file0", "file1", "file3", "file4")] == [False, True, True, False]
+    ledger.wait(lambda: ledger.report_warns_of_a_loss("hpc"), "the report's warning")
     if offsets == "expired":
         return
     assert "lost offsets 1 to 3" in ledger.run("reconcile", status=1).err
@@ -44,6 +45,7 @@ def test_what_is_imported_after_a_cut_is_billed_and_nothing_is_retracted(ledger,
     ledger.import_files(1)
     ledger.wait_for_the_store(450)
     assert ledger.verdict()[0] == 0
+    ledger.wait(lambda: not ledger.report_warns_of_a_loss("hpc"), "the end of the warning")
     assert "a loss has been accepted: imported again" in ledger.run("reconcile").err
     assert len(deployment.usage()) == 450
 

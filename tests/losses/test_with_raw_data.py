@@ -87,10 +87,13 @@ def test_a_replay_restores_what_raw_rows_or_the_table_still_give_and_lists_the_d
     doubts = [text.split()[2] for text in open_losses(ledger) if "may be missing or out of date" in text]
     assert doubts == ["uni/hpc", "uni/pool", "uni/tes"]
     assert ledger.verdict()[0] == 2
-    ledger.feed("hpc", chunk(job(2)))
-    ledger.settle()
-    assert runs_and_tasks(ledger.current()) == billed
-    ledger.run("losses", "--accept", "imported again")
+    with deployment.running("sink", "store"):
+        ledger.wait(lambda: deployment.stored_count() and ledger.report_warns_of_a_loss("hpc"), "the report's warning")
+        ledger.feed("hpc", chunk(job(2)))
+        ledger.settle()
+        assert runs_and_tasks(ledger.current()) == billed
+        ledger.run("losses", "--accept", "imported again")
+        ledger.wait(lambda: not ledger.report_warns_of_a_loss("hpc"), "the end of the warning")
     ledger.run("reconcile", "--only", "raw")
 
 

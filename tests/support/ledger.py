@@ -50,6 +50,10 @@ class Ledger(Books):
         outcome = self.cli("status", "--check")
         return outcome.status, outcome.out
 
+    def report_warns_of_a_loss(self, source):
+        said = self.run("report", "--where", f"source={source}").err
+        return f"these totals may be short, because Kafka has lost data of uni/{source}" in said
+
     def replay_and_promote(self):
         self.run("replay")
         self.run("replay", "promote")

@@ -222,6 +222,8 @@ def _left_out(clusters: Sequence[_Cluster], query: Query, note: CoverageNote, no
     if uncovered and not note.unknown:
         yield f"time is left out, because {coverage.describe(uncovered, query.zone, query.viewer)}"
         yield coverage.ADVICE
+    if lost := coverage.describe_losses([each.source for each in measured], note, query.viewer):
+        yield f"utilisation may be too low, because {lost}"
     if unseen := coverage.unseen_in([each.source for each in measured], note, query.end, now):
         yield f"running work may be missing, because {coverage.describe_unseen(unseen, query.zone, query.viewer)}"
 

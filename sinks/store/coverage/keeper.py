@@ -14,6 +14,7 @@ from coretally._kafka.accounts import Accounts, SourceAccount
 from coretally._kafka.capacity import CapacityReader
 from coretally._kafka.cluster import Cluster, Place, TopicInfo
 from coretally._kafka.credits import credits_of
+from coretally._kafka.cuts import topics_with_open_losses
 from coretally._kafka.generations import existing_history
 from coretally._runtime.errors import CoretallyError, DeniedError, SetupError
 from coretally._sinks.store.coverage.note import CoverageNote, note_path, read_note, write_note
@@ -120,6 +121,8 @@ class NoteKeeper:
         accounts = self._accounts.read(with_deleted=True)
         self._follow_backlog(accounts, now)
         note = replace(self._coverage.note(accounts), as_of=self._as_of, credits=credits_of(cluster))
+        lossy = topics_with_open_losses(cluster, history, self._accounts.reached(history.live))
+        note = replace(note, open_losses=list(map(cluster.topics.site_and_source, lossy)))
         if self._capacity is None or self._capacity.generation != history.live.number:
             self._capacity = CapacityReader(cluster, history.live.number)
         note, parquet = replace(note, capacity=self._capacity.sources()), b""

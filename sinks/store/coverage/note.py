@@ -36,6 +36,7 @@ class CoverageNote(msgspec.Struct, frozen=True, kw_only=True):
     topic_id: str = ""
     positions: dict[int, int] = {}
     unknown: str | None = None  # why there is no coverage to give
+    open_losses: list[tuple[str, str]] = []  # the reporter and the source of each
     seen: list[SeenUntil] = []
     open_work_unknown: str | None = None  # why the file of open work must not be used
     trees: list[AccountTree] = []  # stored in a file of their own, because they are large and seldom change
