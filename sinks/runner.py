@@ -26,6 +26,7 @@ from coretally._sinks.writer import Session, StartAgain, Writer
 log = structlog.get_logger()
 
 _SHOW_SECONDS = 60  # Kafka forgets the offsets of a group that has no member, and a commit can be lost
+_LULL_SECONDS = 0.1
 _LOOK_SECONDS = 2  # between an idle sink's looks at whether `usage` is still the same topic
 
 
@@ -117,7 +118,7 @@ class _Loop:
     def _fetch(self) -> tuple[list[Message], dict[int, int], Exception | None]:
         """The next messages, the end of each partition that has been read to its end, and any failure after them."""
         batch, ends, failure = [], {}, None
-        for message in self._consumer.consume(self._writer.batch_messages, self._writer.batch_seconds):
+        for message in _gather(self._consumer, self._writer.batch_messages, self._writer.batch_seconds):
             if (error := message.error()) is None:
                 batch.append(message)
             elif error.code() == KafkaError._PARTITION_EOF:
@@ -149,3 +150,15 @@ def _require_none(lost: list[Place]) -> None:
     """Raise if `usage` has lost what was delivered last. The next writer says what that means for its sink."""
     for topic, number in lost:
         raise TransientError(f"Kafka has lost the end of {topic} partition {number}")
+
+
+def _gather(consumer: Consumer, most: int, seconds: float) -> list[Message]:
+    """Take messages until there are `most`, the time is up, or they stop coming."""
+    messages: list[Message] = []
+    deadline = time.monotonic() + seconds
+    while (room := most - len(messages)) and (left := deadline - time.monotonic()) > 0:
+        more = consumer.consume(room, min(left, _LULL_SECONDS))
+        if messages and not more:
+            break
+        messages += more
+    return messages

@@ -105,10 +105,13 @@ class TransactionalWriter:
                 "transactional.id": transactional_id,
                 "transaction.timeout.ms": timeout_ms,
                 "message.timeout.ms": timeout_ms,
+                "reconnect.backoff.ms": 25,  # half of it passes before the second connection is opened
             }
         )
-        # With no connection open yet, librdkafka waits half a second before it looks for the coordinator.
-        self.producer.list_topics(cluster.topics.usage, REQUEST_SECONDS)
+        # With no connection open, librdkafka waits half a second before it looks for the coordinator. It drops its
+        # first connection once that has named the brokers, so only the second request leaves one open.
+        for _ in range(2):
+            self.producer.list_topics(cluster.topics.usage, REQUEST_SECONDS)
         _retrying(lambda: self.producer.init_transactions(_CALL_SECONDS), self._timeout_seconds)
 
     @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """How much of one source may wait for the meters. It bounds how long the source can delay the others.
 
-Costs are in rows. They are only estimates, so the limit also follows how long the meters take: it starts small,
-doubles while they keep up, and halves when they do not.
+Costs are in rows. They are only estimates, so the limit also follows how long the meters take: it doubles while
+they keep up, and halves when they do not. It starts small wherever another site could be kept waiting.
 """
 
 from collections import deque
@@ -15,11 +15,16 @@ class Bounds(NamedTuple):
     least: int
     most: int
     prompt_seconds: float
+    starts_high: bool = False
+
+    @property
+    def first(self) -> int:
+        return self.most if self.starts_high else self.least
 
 
 SHARED = Bounds(500, 16_000, 2)
-# For an only site, or a replay. Short backlogs mean small transactions, which are slower.
-ALONE = Bounds(16_000, 64_000, 6)
+# For an only site, or a replay. With a short backlog the meters run dry before intake has heard that they are done.
+ALONE = Bounds(16_000, 64_000, 6, starts_high=True)
 
 
 class _Sent(NamedTuple):
@@ -32,14 +37,14 @@ class InFlightLimit:
     """Limits one source's unmetered rows. The last round of a chunk may exceed the limit."""
 
     def __init__(self) -> None:
-        self._bounds, self._limit = SHARED, SHARED.least
+        self._bounds, self._limit = SHARED, SHARED.first
         self._sent: deque[_Sent] = deque()
         self.unmetered = 0
 
     def keep_within(self, bounds: Bounds) -> None:
-        """Use these bounds. If they are new, start again from their lowest limit."""
+        """Use these bounds. If they are new, start again from their first limit."""
         if bounds != self._bounds:
-            self._bounds, self._limit = bounds, bounds.least
+            self._bounds, self._limit = bounds, bounds.first
 
     def admits(self, taken: int = 0) -> bool:
         """Whether another round may be sent, on top of the `taken` rows that are about to be."""
@@ -62,10 +67,10 @@ class InFlightLimit:
             took = took or now - done.time
         if took is None:
             return
-        least, most, prompt_seconds = self._bounds
+        bounds = self._bounds
         if not (wants_more or self._sent):
-            self._limit = least
-        elif took > prompt_seconds:
-            self._limit = max(least, self._limit // 2)
+            self._limit = bounds.first
+        elif took > bounds.prompt_seconds:
+            self._limit = max(bounds.least, self._limit // 2)
         elif wants_more:
-            self._limit = min(most, self._limit * 2)
+            self._limit = min(bounds.most, self._limit * 2)

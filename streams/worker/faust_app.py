@@ -25,6 +25,9 @@ log = structlog.get_logger()
 
 # A group's leader that could not get a topic's metadata assigns nothing until its next look, by default in 5 minutes.
 _METADATA_MS = 5000
+# aiokafka keeps one fetch open to each broker, so a partition with a backlog waits while idle ones are being fetched.
+# Faust fixes that wait at 1.5 seconds.
+_FETCH_WAIT_MS = 200
 
 
 class _NoTransactions(TransactionManager):
@@ -46,6 +49,11 @@ class _TaggingThread(driver.AIOKafkaConsumerThread):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._latest: dict[Any, int] = {}
+
+    def _create_worker_consumer(self, *args: Any, **kwargs: Any) -> Any:
+        consumer = super()._create_worker_consumer(*args, **kwargs)
+        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
+        return consumer
 
     async def _fetch_records(self, *args: Any, **kwargs: Any) -> Any:
         fetched = await super()._fetch_records(*args, **kwargs)

@@ -63,6 +63,7 @@ def seen(kafka, tmp_path_factory):
         seen.flowing_at_seek.clear()
         await app.consumer._thread.call_thread(app.consumer._thread._consumer._coordinator.request_rejoin)
         await until(lambda: seen.flowing_at_seek and not app.rebalancing)
+        seen.fetch_wait_ms = app.consumer._thread._consumer._fetcher._fetch_max_wait_ms
         seen.stored = store_of(table, 0).get(b'"key"')
         seen.faust_s_writers = dict(app.producer._transaction_producers)
         seen.listening = [c for c in set(psutil.Process().net_connections()) - listening if c.status == "LISTEN"]
@@ -96,6 +97,10 @@ def test_each_message_names_the_one_fetched_before_it_and_the_end_of_its_fetch(s
 
 def test_a_failure_is_not_swallowed_by_a_restart_of_the_agent(seen):
     assert [type(failure) for failure in seen.first_failures] == [ZeroDivisionError]
+
+
+def test_a_backlog_does_not_wait_long_for_a_fetch_of_idle_partitions(seen):
+    assert seen.fetch_wait_ms <= 250
 
 
 def test_faust_listens_on_no_port(seen):

@@ -35,7 +35,7 @@ def test_an_only_site_has_more_room_until_another_comes():
     assert room(alone) >= max(round_trip(shared, 0) for _ in range(10)) > at_first
     slow = SHARED.prompt_seconds + 1
     assert room(shared) > round_trip(shared, slow)
-    assert room(alone) < round_trip(alone, slow)
+    assert [round_trip(alone, seconds) for seconds in (slow, 7, 7, 7, slow)] == [64_000, 32_000, 16_000, 16_000, 32_000]
     alone.keep_within(SHARED)
     assert room(alone) == at_first
 
