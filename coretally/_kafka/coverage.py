@@ -2,26 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
 
 import msgspec
 
 from coretally._kafka.accounts import SourceAccount
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import Latest
+from coretally._kafka.reading import read_latest
 from coretally._kafka.writing import AckedWriter
 from coretally._runtime.errors import SetupError
 from coretally._schemas.coverage.sources import Declaration, SourceCoverage, coverage_of
 from coretally._schemas.coverage.spans import Span, union
 
 _DECLARATION = b"coverage/"
-_READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()
 
 
 def declarations_of(cluster: Cluster) -> list[Declaration]:
     """List every declaration, revoked or not, the oldest first. Asking again reads only what is new."""
     topic = cluster.topics.generations
-    stored = _READ.setdefault(cluster, Latest(topic, (_DECLARATION,))).read(cluster)
+    stored = read_latest(cluster, topic, (_DECLARATION,))
     try:
         found = [msgspec.json.decode(value, type=Declaration) for value in stored.values()]
     except msgspec.DecodeError as error:

@@ -1,23 +1,20 @@
 """Read the refunds and grants, which are kept on `generations`."""
 
-from weakref import WeakKeyDictionary
-
 import msgspec
 
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import Latest
+from coretally._kafka.reading import read_latest
 from coretally._runtime.errors import SetupError
 from coretally._schemas.billing.credits import AnyCredit
 
 CREDIT_PREFIX = b"credit/"
-_READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()
 _credit = msgspec.json.Decoder(AnyCredit).decode
 
 
 def credits_of(cluster: Cluster, *, with_revoked: bool = False) -> list[AnyCredit]:
     """List the credits in force, the oldest first. Asking again reads only what is new."""
     topic = cluster.topics.generations
-    stored = _READ.setdefault(cluster, Latest(topic, (CREDIT_PREFIX,))).read(cluster)
+    stored = read_latest(cluster, topic, (CREDIT_PREFIX,))
     try:
         credits = sorted(map(_credit, stored.values()), key=lambda credit: (credit.made, credit.id))
     except msgspec.DecodeError as error:

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 import msgspec
 
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import Latest, read_compacted
+from coretally._kafka.reading import read_compacted, read_latest
 from coretally._runtime.errors import SetupError
 from coretally._schemas.control.replay import Exclusion, Replay
 from coretally._schemas.control.withdrawal import Withdrawal
@@ -89,9 +88,6 @@ class History:
         return number == self.live.number and not self.is_paused
 
 
-_READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()
-
-
 def history_of(cluster: Cluster) -> History | None:
     """Read the history, or return None if there is no ledger.
 
@@ -99,7 +95,7 @@ def history_of(cluster: Cluster) -> History | None:
     """
     topic = cluster.topics.generations
     keys = (LIVE_KEY, FIRST_KEY, _GENERATION, _REPLAY, _WITHDRAWAL)
-    return _history_in(topic, _READ.setdefault(cluster, Latest(topic, keys)).read(cluster))
+    return _history_in(topic, read_latest(cluster, topic, keys))
 
 
 def settled_history(cluster: Cluster) -> History | None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -210,6 +211,15 @@ class Latest:
                     self._values[key] = value
             expected, self._last = None, bookmark_of(messages[-1])
         return expected is None
+
+
+_READERS: WeakKeyDictionary[Cluster, dict[tuple[str, tuple[bytes, ...]], Latest]] = WeakKeyDictionary()
+
+
+def read_latest(cluster: Cluster, topic: str, prefixes: tuple[bytes, ...]) -> dict[bytes, bytes]:
+    """Return what `Latest` reads. A later call with the same arguments reads only what is new."""
+    readers = _READERS.setdefault(cluster, {})
+    return readers.setdefault((topic, prefixes), Latest(topic, prefixes)).read(cluster)
 
 
 def read_last(cluster: Cluster, topic: str, ends: Mapping[int, int], count: int) -> list[Message]:

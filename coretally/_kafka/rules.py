@@ -1,19 +1,15 @@
 """Sets of rules in Kafka. Each is kept under its digest for ever, and the generation names the one in force."""
 
-from weakref import WeakKeyDictionary
-
 import msgspec
 from msgspec.structs import replace
 
 from coretally._kafka.cluster import Cluster
 from coretally._kafka.generations import Generation, entry_of, existing_history, history_of
-from coretally._kafka.reading import Latest
+from coretally._kafka.reading import read_latest
 from coretally._kafka.writing import AckedWriter
 from coretally._runtime.errors import SetupError, TransientError
 from coretally._schemas.control.rules import VERSION, Limited, Rules, parts_of
 from coretally._schemas.envelope import MESSAGE_LIMIT_BYTES
-
-_READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()
 
 
 def stored_rules(cluster: Cluster, digest: str) -> Rules:
@@ -21,7 +17,7 @@ def stored_rules(cluster: Cluster, digest: str) -> Rules:
     if not digest:
         return Rules()
     topic = cluster.topics.generations
-    stored = _READ.setdefault(cluster, Latest(topic, (_key(""),))).read(cluster)
+    stored = read_latest(cluster, topic, (_key(""),))
     try:
         return msgspec.json.decode(stored[_key(digest)], type=Rules)
     except (KeyError, msgspec.DecodeError) as error:

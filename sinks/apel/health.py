@@ -1,19 +1,16 @@
 """The work that the APEL sink holds back, as its last round found it."""
 
 from collections import Counter, defaultdict
-from weakref import WeakKeyDictionary
 
 from coretally._kafka.cluster import Cluster
-from coretally._kafka.reading import Latest
+from coretally._kafka.reading import read_latest
 from coretally._sinks.apel.sent import ROUND_KEY, Round, decoded
 from coretally._sinks.apel.settings import sent_topic
-
-_READ: WeakKeyDictionary[Cluster, Latest] = WeakKeyDictionary()
 
 
 def last_round(cluster: Cluster) -> Round:
     """Read the last round. Asking again reads only what is new."""
-    stored = _READ.setdefault(cluster, Latest(sent_topic(cluster.topics), (ROUND_KEY,))).read(cluster)
+    stored = read_latest(cluster, sent_topic(cluster.topics), (ROUND_KEY,))
     return decoded(stored[ROUND_KEY], Round) if ROUND_KEY in stored else Round()
 
 
